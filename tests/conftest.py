@@ -33,14 +33,22 @@ def tiny(tmp_path_factory):
     return save_tiny_model(tmp_path_factory.mktemp("tiny"))
 
 
+def _download(name):
+    patterns = ["config*.json", "modules.json", "*token*.json", "*_config.json", "*/config.json", "model.safetensors"]
+    script = f"from huggingface_hub import snapshot_download as get; print(get({name!r}, allow_patterns={patterns}))"
+    return python("-c", script, HF_HUB_OFFLINE="0").splitlines()[-1]
+
+
 @pytest.fixture(scope="session")
 def minilm():
-    """The folder of the default embedding model. It is the only download that the tests make."""
-    script = (
-        "from huggingface_hub import snapshot_download as get; "
-        "print(get('sentence-transformers/all-MiniLM-L6-v2', allow_patterns=['*.json', '*.txt', 'model.safetensors']))"
-    )
-    return python("-c", script, HF_HUB_OFFLINE="0").splitlines()[-1]
+    """The folder of the default embedding model. This and `nli` are the only downloads that the tests make."""
+    return _download("sentence-transformers/all-MiniLM-L6-v2")
+
+
+@pytest.fixture(scope="session")
+def nli():
+    """The folder of a small, real NLI model."""
+    return _download("cross-encoder/nli-deberta-v3-xsmall")
 
 
 @pytest.fixture(autouse=True)

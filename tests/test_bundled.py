@@ -37,7 +37,7 @@ def stand_in_for(keys):
 
 @pytest.mark.parametrize(
     "path",
-    [path for path in RECIPES if not path.stem.startswith("sweep")],
+    [path for path in RECIPES if not path.stem.startswith(("sweep", "calibrate"))],
     ids=lambda path: f"{path.parent.name}/{path.stem}",
 )
 def test_every_recipe_describes_itself_and_trains_a_tiny_model(path):
@@ -70,6 +70,14 @@ def test_every_sweep_recipe_runs_on_a_tiny_model(tiny, path):
         flags += ["--server_url", "", "--eval_file", write_jsonl("rows.jsonl", rows), "--num_blocks", "0"]
     assert main(["sweep", "--config", str(path), *flags, "--report_to", "none"]) == 0
     assert lines("out/samples.jsonl")[0]["settings"]["stop"] == ["\n"] and Path("out/report.html").is_file()
+
+
+def test_the_calibration_recipe_runs_on_a_tiny_model():
+    [path] = [path for path in RECIPES if path.stem.startswith("calibrate")]
+    Path("recipes").symlink_to(ROOT / "recipes")
+    flags = ["--model_name_or_path", save_tiny_model("model"), "--output_dir", "out", "--max_new_tokens", "2"]
+    assert main(["calibrate", "--config", str(path), *flags, "--clustering", "exact_match", "--num_prompts", "24"]) == 0
+    assert "# Status: " in path.read_text() and Path("model/calibration.json").is_file()
 
 
 def test_every_launch_config_loads_in_accelerate():

@@ -128,11 +128,27 @@ def test_tiled_steps_draw_what_generate_draws(monkeypatch, model_type):
     prompts = ["a start that all share, " + end for end in ("one", "another", "and a third one")]
     options = {"num_samples": 9, "max_new_tokens": 5, "batch_size": 16}
     tiled = sample(model, TOKENIZER, prompts, **options)
-    assert shapes[0] == (1, 24 + 3 + 7) and sum(rows == 1 for rows, _ in shapes) > 6
+    # The first two in sorted order share "an" too, and the third reuses the start that is in the cache.
+    assert shapes[0] == (1, 24 + 15 + 5) and max(width for _, width in shapes[1:]) <= 16
+    assert sum(rows == 1 for rows, _ in shapes) > 6
     monkeypatch.setattr(sampler, "has_plain_cache", lambda _: False)
     plain = sample(model, TOKENIZER, prompts, **options)
     assert drawn(tiled) == drawn(plain)
     assert [each.logprob for each in tiled] == pytest.approx([each.logprob for each in plain], abs=1e-3)
+
+
+@pytest.mark.parametrize("batch_size", [1, 3, 8])
+def test_a_shared_beginning_runs_once_across_batches(batch_size):
+    model, tokens = make_model(), []
+    shots = "some examples, which are long. " * 8
+    prompts = [shots + end for end in ("", "a", "ab", "b" * 200, "c" * 200 + "d", "c" * 200 + "e")] + ["no examples"]
+    hook = model.get_input_embeddings().register_forward_pre_hook(lambda _, args: tokens.append(args[0].numel()))
+    samples = sample(model, TOKENIZER, prompts, num_samples=2, max_new_tokens=1, batch_size=batch_size)
+    hook.remove()
+    assert sum(tokens) < sum(map(len, prompts)) - 3 * len(shots)
+    for each in samples:
+        table = next_logits(model, TOKENIZER(prompts[each.prompt_index])["input_ids"]).log_softmax(0)
+        assert each.logprob == pytest.approx(table[each.token_ids[0]].item(), abs=1e-4)
 
 
 def test_adapters_and_four_bits():

@@ -114,7 +114,7 @@ def test_an_adapter_on_tied_embeddings_is_not_merged_into_both_ends(keys, target
 def test_a_users_file_with_the_stores_name_is_never_replaced(keys, capsys, ending):
     Path("out").mkdir()
     Path("out/samples.jsonl").write_text(mine := json.dumps(QUESTIONS[0]) + ending)
-    assert "not a sample store" in fails(capsys, **keys, overwrite_output_dir=True)
+    assert "not a store of ours" in fails(capsys, **keys, overwrite_output_dir=True)
     assert Path("out/samples.jsonl").read_text() == mine
 
 

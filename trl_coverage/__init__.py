@@ -9,6 +9,9 @@ if TYPE_CHECKING:
     from .prefixes.sharing import share_prefixes as share_prefixes
     from .sampling.forcing import reshape_texts as reshape_texts
     from .sampling.sampler import sample as sample
+    from .studies.calibration.calibrated import load_calibrated as load_calibrated
+    from .studies.calibration.config import CalibrationConfig as CalibrationConfig
+    from .studies.calibration.run import calibrate as calibrate
     from .trainers.dpo import CalDPOTrainer as CalDPOTrainer
     from .trainers.dpo_config import CalDPOConfig as CalDPOConfig
     from .trainers.sft import CoverageSFTTrainer as CoverageSFTTrainer
@@ -18,10 +21,13 @@ if TYPE_CHECKING:
 _MODULES = {
     "CalDPOConfig": ".trainers.dpo_config",
     "CalDPOTrainer": ".trainers.dpo",
+    "CalibrationConfig": ".studies.calibration.config",
     "CoverageSFTConfig": ".trainers.sft_config",
     "CoverageSFTTrainer": ".trainers.sft",
     "PrecisionRecallCallback": ".callbacks.precision_recall",
     "RewardDriftCallback": ".callbacks.reward_drift",
+    "calibrate": ".studies.calibration.run",
+    "load_calibrated": ".studies.calibration.calibrated",
     "reshape_texts": ".sampling.forcing",
     "sample": ".sampling.sampler",
     "share_prefixes": ".prefixes.sharing",

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import wandb
 from transformers import EarlyStoppingCallback, Trainer, TrainerCallback, TrainerControl, TrainerState
+
+import wandb
 
 from ..data.prompts import Prompt, held_out_prompts
 from ..errors import SetupError

@@ -10,7 +10,8 @@ COMMANDS = {
     "sft": "Fine-tune with a coverage objective",
     "dpo": "Train on preferences with Cal-DPO, and watch for reward drift",
     "sweep": "Measure precision and recall over temperatures, and recommend one",
-    "report": "Compare sweeps and training runs, in the terminal and as a page",
+    "calibrate": "Fit the temperature at which a model's confidence in its answers can be trusted",
+    "report": "Compare sweeps, calibrations and training runs, in the terminal and as a page",
     "demo": "Train, sweep and compare three objectives on a small built-in task",
     "recipes": "List the bundled recipes and launch configs, or copy them out",
 }

@@ -74,6 +74,8 @@ def parse_recipe(command: str, kinds: Sequence[type], argv: list[str]) -> Recipe
             problems.append(f"`{key}` {error}")
     for key in {"stop", "coverage_stop"} & set(flags):  # a shell makes a real line break hard to type
         values[key] = [text.replace("\\n", "\n") for text in values.get(key) or ()]
+    if "prompt_template" in flags and "prompt_template" in values:
+        values["prompt_template"] = values["prompt_template"].replace("\\n", "\n")
     return Recipe(values, set(flags), defaults, problems)
 
 

@@ -11,7 +11,11 @@ from ..reporting.results import read_runs
 def run(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="trl-coverage report", description="Compare runs. The first is the baseline.")
     parser.add_argument(
-        "runs", metavar="RUN", nargs="+", type=Path, help="The `output_dir` of a sweep or a training run."
+        "runs",
+        metavar="RUN",
+        nargs="+",
+        type=Path,
+        help="The `output_dir` of a sweep, a calibration or a training run.",
     )
     parser.add_argument("--output_dir", type=Path, default=Path("runs/report"), help="Default: %(default)s")
     parser.add_argument(

@@ -16,19 +16,9 @@ from .columns import find_column, is_conversation
 from .files import Rows
 
 MOST_STREAMED_ROWS = 10_000
+ANSWER_COLUMNS = ("answers", "answer", "solution")
 # The columns that scoring reads, under whatever letter case.
-_KNOWN = (
-    "prompt",
-    "messages",
-    "completion",
-    "chosen",
-    "rejected",
-    "references",
-    "clusters",
-    "answers",
-    "answer",
-    "solution",
-)
+_KNOWN = ("prompt", "messages", "completion", "chosen", "rejected", "references", "clusters", *ANSWER_COLUMNS)
 
 
 @dataclass
@@ -51,9 +41,15 @@ class Prompt:
         texts = [_response_text(each) for each in listed or self.values("completion") or self.values("chosen")]
         return [text for text in texts if text.strip()]
 
+    def aliases(self) -> list[str]:
+        """The ways to write the right answer."""
+        values = next((values for column in ANSWER_COLUMNS if (values := self.values(column))), [])
+        aliases = [alias for value in values for alias in answer_texts(value, self.where)] or self.references()
+        return [alias for alias in dict.fromkeys(aliases) if alias.strip()]
+
     def references_key(self) -> str:
         """Equal for prompts with the same references and answers, in whatever order."""
-        columns = ("clusters", "answers", "answer", "solution")
+        columns = ("clusters", *ANSWER_COLUMNS)
         return fingerprint([sorted(self.references()), *(sorted(set(map(str, self.values(c)))) for c in columns)])
 
     def template_columns(self) -> dict[str, Any]:
@@ -96,6 +92,10 @@ def held_out_prompts(data: Any, renamed: Mapping[str, str] | None = None) -> lis
     parts: Any = data.values() if isinstance(data, Mapping) else [data]
     rows = chain.from_iterable(islice(part, None if isinstance(part, Sized) else MOST_STREAMED_ROWS) for part in parts)
     return gather_prompts(numbered(rows, "The evaluation data"), renamed)
+
+
+def has_conversations(prompts: Iterable[Prompt]) -> bool:
+    return any(isinstance(prompt.content, list) for prompt in prompts)
 
 
 def at_most(prompts: list[Prompt], count: int | None) -> list[Prompt]:

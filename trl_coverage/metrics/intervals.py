@@ -1,6 +1,6 @@
 """95% intervals for a mean over prompts, or over independent blocks of samples."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import astuple, dataclass
 
 import numpy as np
@@ -35,18 +35,32 @@ def t_interval(values: NDArray) -> tuple[NDArray, NDArray, NDArray]:
     return mean, mean - margin, mean + margin
 
 
+def resample_counts(count: int) -> Iterator[NDArray]:
+    """[100, count] at a time: how often each resample holds each unit. The resamples are the same at every call."""
+    rng = np.random.default_rng(0)
+    for _ in range(RESAMPLES // 100):
+        picks = rng.integers(count, size=(100, count)) + count * np.arange(100)[:, None]
+        yield np.bincount(picks.ravel(), minlength=100 * count).reshape(100, count).astype(np.float64)
+
+
+def around(value: float, resampled: NDArray, units: int) -> Estimate:
+    """A symmetric bootstrap interval, widened as Student's is for few units. Resamples without a value are left out.
+
+    Resampling inflates a figure such as ECE, so the percentiles of the resamples can both lie above its value.
+    """
+    spread = abs(resampled[~np.isnan(resampled)] - value)
+    widening = stats.t.ppf(0.975, units - 1) / stats.norm.ppf(0.975) * np.sqrt(units / (units - 1))
+    margin = float(np.percentile(spread, 95) * widening)
+    return Estimate(value, value - margin, value + margin)
+
+
 def bootstrap(
     values: NDArray, statistic: Callable[[NDArray], NDArray] | None = None
 ) -> tuple[NDArray, NDArray, NDArray]:
-    """Value, low and high of a function of the mean along the first axis. The resamples are the same at every call."""
-    count, rng = len(values), np.random.default_rng(0)
-    flat = values.reshape(count, -1)
-    statistic = statistic or np.asarray
-    draws = []
-    for _ in range(RESAMPLES // 100):
-        picks = rng.integers(count, size=(100, count)) + count * np.arange(100)[:, None]
-        weights = np.bincount(picks.ravel(), minlength=100 * count).reshape(100, count) / count
-        draws += [statistic(mean.reshape(values.shape[1:])) for mean in weights @ flat]
+    """Value, low and high of a function of the mean along the first axis."""
+    flat, statistic = values.reshape(len(values), -1), statistic or np.asarray
+    means = (mean for counts in resample_counts(len(values)) for mean in counts / len(values) @ flat)
+    draws = [statistic(mean.reshape(values.shape[1:])) for mean in means]
     low, high = np.percentile(draws, [2.5, 97.5], axis=0)
     return statistic(values.mean(axis=0)), low, high
 

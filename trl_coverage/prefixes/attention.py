@@ -46,6 +46,13 @@ def tiles_of(tree: Tree, most_merged: int) -> list[Tile]:
     return tiles
 
 
+def after_prefix(tree: Tree, tile: Tile, length: int) -> Tile:
+    """The tile for a tree that continues `length` cached tokens, whose keys come first."""
+    queries = tile.queries[tile.repeated :]
+    visible = np.pad(_visible(tree, queries, tile.keys), [(0, 0), (length, 0)], constant_values=True)
+    return Tile(queries, np.concatenate([np.arange(length), length + tile.keys]), visible)
+
+
 def _visible(tree: Tree, queries: NDArray, keys: NDArray) -> NDArray:
     return (keys <= queries[:, None]) & (queries[:, None] < tree.ends[keys])
 
@@ -116,8 +123,9 @@ class TreeMask(Tensor):
     attend: TiledAttention
 
     @staticmethod
-    def of(tree: Tree, device: torch.device) -> "TreeMask":
-        return TreeMask.of_tiles(tiles_of(tree, most_merged=192 if device.type == "cpu" else 1024), device)
+    def of(tree: Tree, device: torch.device, cached: int = 0) -> "TreeMask":
+        tiles = tiles_of(tree, most_merged=192 if device.type == "cpu" else 1024)
+        return TreeMask.of_tiles([after_prefix(tree, tile, cached) for tile in tiles] if cached else tiles, device)
 
     @staticmethod
     def of_tiles(tiles: list[Tile], device: torch.device) -> "TreeMask":

@@ -13,16 +13,18 @@ from rich.console import Console
 from rich.table import Table as RichTable
 
 from ..errors import as_setup_error
+from ..storage import Format, write_whole
 from . import tables
 from .budget import budget_section
+from .calibration import calibration_section
 from .comparison import default_precision, match_precision
 from .figures import draw_all
 from .incoherence import incoherence_section
 from .plotting import Picture
-from .results import Run, write_json
+from .results import Run
 from .section import Section
 
-RESULTS_FORMAT, RESULTS_VERSION = "trl_coverage.report", 1
+RESULTS = Format("trl_coverage.report", 1)
 PRINTED_EXCERPTS = 3
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
@@ -62,7 +64,7 @@ def build_report(runs: list[Run], precisions: Sequence[float] = ()) -> Report:
     for key, table in [("drift/chosen", tables.final_drift), ("eval_recall", tables.final_coverage)]:
         if having := [run for run in runs if run.series(key)]:
             summary.append(table(having))
-    own = {run.name: run.notes for run in runs if run.sweep or run.incoherence}
+    own = {run.name: run.notes for run in runs if run.sweep or run.incoherence or run.calibration}
     for note in dict.fromkeys(note for each in own.values() for note in each):
         names = [name for name, each in own.items() if note in each]
         notes.append(note if len(names) == len(own) else f"{', '.join(names)}: {note}")
@@ -76,6 +78,8 @@ def _sections(runs: list[Run]) -> Iterator[Section]:
             yield budget_section(title, stem, by_budget)
         if run.incoherence:
             yield incoherence_section(title, stem, run.incoherence)
+        if run.calibration:
+            yield calibration_section(title, stem, run.calibration)
 
 
 @as_setup_error()
@@ -86,25 +90,26 @@ def write_report(report: Report, folder: Path) -> Path:
             "name": run.name,
             "sweep": run.sweep,
             "incoherence": run.incoherence,
+            "calibration": run.calibration,
             "training": [entry for entry in run.history if "drift/chosen" in entry or "eval_recall" in entry],
         }
         for run in report.runs
     ]
     contents = {"runs": runs, "matched_precision": report.matched, "notes": report.notes}
-    write_json(folder / "results.json", {"format": RESULTS_FORMAT, "version": RESULTS_VERSION, **contents})
+    RESULTS.write(folder / "results.json", contents)
     for picture in report.every_picture:
-        (folder / f"{picture.name}.png").write_bytes(picture.png)
+        write_whole(folder / f"{picture.name}.png", picture.png)
 
     templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     templates.filters["base64"] = lambda data: base64.b64encode(data).decode()
     page = templates.get_template("report.html").render(report=report, tables=tables)
-    (folder / "report.html").write_text(page, encoding="utf-8", errors="backslashreplace")
+    write_whole(folder / "report.html", page)
     return folder / "report.html"
 
 
 def print_report(report: Report) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
-    console.width = console.width if console.is_terminal else 120
+    console.width = console.width if console.is_terminal else 160
     details = list(tables.by_temperature(*report.sweeps[0])) if len(report.sweeps) == 1 else []
     for table in [*details, *report.summary]:
         _print_table(console, table)
@@ -112,7 +117,7 @@ def print_report(report: Report) -> None:
         console.print(_printable(tables.method(report.sweeps[0][1])), style="dim")
     for section in report.sections:
         console.print(f"\n{_printable(section.title)}", style="bold underline")
-        console.print("\n".join(section.findings))
+        console.print(_printable("\n".join(section.findings)))
         for table in section.tables:
             _print_table(console, table)
         if section.excerpts:

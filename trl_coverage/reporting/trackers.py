@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import wandb
 from transformers import Trainer, TrainerState
 from transformers.integrations import WandbCallback
+
+import wandb
 
 
 def log_scalars(trainer: Trainer, values: dict[str, float]) -> None:

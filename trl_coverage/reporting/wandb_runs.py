@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import wandb
 from wandb.sdk.lib.wbauth import read_netrc_auth
+
+import wandb
 
 
 def lacks_login(settings: wandb.Settings) -> bool:

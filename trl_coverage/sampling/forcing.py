@@ -8,7 +8,7 @@ import torch
 
 from ..errors import SetupError, refuse
 from ..modes import in_mode
-from .rows import rows_at_once
+from .rows import rows_at_once, text_of
 from .sampler import Sampler
 from .settings import Decoding
 from .statistics import Statistics
@@ -43,8 +43,7 @@ class Forcer:
         """The tokens as they were `drawn`, if they spell the text in this vocabulary: nonsense seldom encodes back."""
         tokenizer = self.sampler.tokenizer
         known = isinstance(drawn, list) and all(isinstance(each, int) and 0 <= each < len(tokenizer) for each in drawn)
-        options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
-        if known and drawn and tokenizer.decode(drawn, **options).startswith(text):
+        if known and drawn and text_of(tokenizer, drawn).startswith(text):
             return drawn
         return tokenizer(text, add_special_tokens=False)["input_ids"]
 

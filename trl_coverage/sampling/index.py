@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-_KEPT = ("text", "token_ids", "finish_reason", "correct", "statistics", "rating")
+_KEPT = ("text", "token_ids", "logprob", "finish_reason", "correct", "statistics", "rating")
 
 
 class SampleIndex:

@@ -12,8 +12,10 @@ from torch import Tensor
 
 from ..errors import SetupError
 from .draw import draw_tokens, log_probabilities
-from .settings import Decoding, Request, Sample
+from .settings import Decoding, Request, Sample, random_stream
 from .statistics import Statistics
+
+NOT_FINITE = "The model's logits are not finite. In float16, try `dtype: bfloat16` or `float32`."
 
 
 @dataclass
@@ -24,6 +26,10 @@ class Row:
     logprob: float = 0.0
     finish_reason: str | None = None
     measured: list[NDArray] = field(default_factory=list)
+
+
+def text_of(tokenizer: Any, tokens: list[int]) -> str:
+    return tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
 
 def rows_at_once(logits: Tensor) -> int:
@@ -43,7 +49,8 @@ class Writer:
         self._stop_window = max((len(text.encode()) for text in decoding.stop), default=0) + 4
 
     def begin(self, request: Request) -> Row:
-        return Row(request, request.random_stream(self.decoding.seed))
+        stream = random_stream(self.decoding.seed, request.prompt_key, request.temperature, request.sample_index)
+        return Row(request, stream)
 
     def advance(self, rows: Sequence[Row], logits: Tensor, places: Tensor) -> Tensor:
         """[rows] the tokens drawn, each from its place [rows] in `logits` [any, V]."""
@@ -66,7 +73,7 @@ class Writer:
         tokens = draw_tokens(log_probs, temperatures == 0, source, [row.stream for row in rows])
         scores = log_probs[source, tokens]
         if scores.isnan().any():
-            raise SetupError("The model's logits are not finite. In float16, try `dtype: bfloat16` or `float32`.")
+            raise SetupError(NOT_FINITE)
         if self.statistics:
             for row, values in zip(rows, self.statistics.per_token(logits, temperatures, source, tokens), strict=True):
                 row.measured.append(values)
@@ -98,4 +105,4 @@ class Writer:
         )
 
     def _decode(self, tokens: list[int]) -> str:
-        return self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        return text_of(self.tokenizer, tokens)

@@ -54,8 +54,8 @@ def sample(
         own_key = f"{key} {copies[key]}" if copies[key] else key  # a repeated prompt gets new samples
         copies[key] += 1
         requests += [Request(index, ids, own_key, float(t), n) for t in temperatures for n in range(num_samples)]
-    by_length = sorted(requests, key=lambda request: len(request.prompt_ids))
-    drawn = {(s.prompt_index, s.temperature, s.sample_index): s for batch in sampler.run(by_length) for s in batch}
+    ordered = [requests[at] for at in sampler.order([request.prompt_ids for request in requests])]
+    drawn = {(s.prompt_index, s.temperature, s.sample_index): s for batch in sampler.run(ordered) for s in batch}
     return [drawn[request.prompt_index, request.temperature, request.sample_index] for request in requests]
 
 
@@ -102,11 +102,17 @@ class Sampler:
             )
         return tuple(ids)
 
+    def order(self, prompts: Sequence[tuple[int, ...]]) -> list[int]:
+        """The order in which these prompts cost least."""
+        if takes_tree_masks(self.model):  # neighbours then share their beginning
+            return sorted(range(len(prompts)), key=prompts.__getitem__)
+        return sorted(range(len(prompts)), key=lambda at: -len(prompts[at]))  # too little memory shows at once
+
     @torch.no_grad()
-    def run(self, requests: Iterable[Request]) -> Iterator[list[Sample]]:
+    def run(self, requests: Iterable[Request], writer: Writer | None = None) -> Iterator[list[Sample]]:
         """Samples, as they end. Keep a prompt's requests together, so that it is run once."""
         pooled = TreeDecoder if takes_tree_masks(self.model) else PooledDecoder
         decoder = pooled if has_plain_cache(self.model) else GenerateDecoder
-        writer = Writer(self.tokenizer, self.decoding, self.end_tokens, self.statistics)
+        writer = writer or Writer(self.tokenizer, self.decoding, self.end_tokens, self.statistics)
         with in_mode(self.model, training=False):
             yield from decoder(self.model, writer, self.batch_size).run(iter(requests))

@@ -55,9 +55,10 @@ class Request:
     temperature: float
     sample_index: int
 
-    def random_stream(self, seed: int) -> np.random.Generator:
-        name = f"{seed} {self.prompt_key} {float(self.temperature)!r} {self.sample_index}"
-        return np.random.default_rng(int.from_bytes(hashlib.blake2b(name.encode(), digest_size=16).digest()))
+
+def random_stream(seed: int, prompt_key: str, temperature: float, sample_index: int) -> np.random.Generator:
+    name = f"{seed} {prompt_key} {float(temperature)!r} {sample_index}"
+    return np.random.default_rng(int.from_bytes(hashlib.blake2b(name.encode(), digest_size=16).digest()))
 
 
 def stop_strings(stop: str | Sequence[str] | None) -> tuple[str, ...]:

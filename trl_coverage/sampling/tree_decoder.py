@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from .pooled_decoder import PooledDecoder, Started
 MOST_ROWS_PER_TILE = 32
 # A tile also scores the keys of its other rows. As one matrix product, about this many cost what one read alone does.
 CHEAP_SCORES = 4
+FEWEST_REUSED = 16  # tokens; fewer do not pay for giving up the causal kernel
 
 
 def takes_tree_masks(model: Any) -> bool:
@@ -30,12 +32,24 @@ class TreeDecoder(PooledDecoder):
     def _prefill(self, prompts: Sequence[tuple[int, ...]]) -> Started:
         if not prompts or min(map(len, prompts)) < 2 or not self._within_window(max(map(len, prompts))):
             return super()._prefill(prompts)
-        tree, cache = build_tree([np.array(ids) for ids in prompts]), DynamicCache()
+        known = self._known_beginning(prompts)
+        tree = build_tree([np.array(ids[len(known) :]) for ids in prompts])
         slots, last = self._free_slots(len(tree.tokens)), self._tensor([path[-1] for path in tree.paths])
-        mask = TreeMask.of(tree, self.pool.device)
-        logits = self._flat_forward(torch.from_numpy(tree.tokens), torch.from_numpy(tree.depths), mask, cache, last)
-        self.pool.take_in(cache, slots[None])
-        return {ids: (slots[path], after) for ids, path, after in zip(prompts, tree.paths, logits, strict=True)}
+        cache = self.pool.cache_for(torch.cat([known, slots])[None], slots) if len(known) else DynamicCache()
+        mask, positions = TreeMask.of(tree, self.pool.device, len(known)), torch.from_numpy(tree.depths) + len(known)
+        logits = self._flat_forward(torch.from_numpy(tree.tokens), positions, mask, cache, last)
+        if not len(known):
+            self.pool.take_in(cache, slots[None])
+        started = zip(prompts, tree.paths, logits, strict=True)
+        return {ids: (torch.cat([known, slots[path]]), after) for ids, path, after in started}
+
+    def _known_beginning(self, prompts: Sequence[tuple[int, ...]]) -> Tensor:
+        """The slots of what they all share with the latest prompt, such as few-shot examples."""
+        for latest, (slots, _) in self._open_prompt.items():
+            shared = len(commonprefix([latest, *(ids[:-2] for ids in prompts)]))  # noqa: RUF071, these are tokens
+            if shared >= FEWEST_REUSED:
+                return slots[:shared]
+        return self._tensor([])
 
     def _step(self, tokens: Tensor) -> Tensor:
         table = self.histories.numpy()

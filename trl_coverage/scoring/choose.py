@@ -1,12 +1,12 @@
 """Which way of scoring suits the data."""
 
-from ..data.prompts import Prompt
+from ..data.prompts import ANSWER_COLUMNS, Prompt
 from ..errors import SetupError
 from .answers import AnswerScorer
 from .base import Scorer
 from .embedding import load_embedder
 from .texts import TextScorer
-from .verified import ANSWER_COLUMNS, VerifierScorer
+from .verified import VerifierScorer
 from .verifiers import Verifier, find_verifier
 
 KINDS = ("verifier", "answers", "texts")

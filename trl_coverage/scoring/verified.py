@@ -6,13 +6,12 @@ import math
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from ..data.prompts import Prompt, answer_texts, at_most
+from ..data.prompts import Prompt, at_most
 from ..errors import SetupError
 from ..metrics.precision_recall import pass_at_k
 from .base import Samples, Scorer, Scores
 from .verifiers import BUILT_IN, Verifier
 
-ANSWER_COLUMNS = ("answers", "answer", "solution")
 PAPERS_BUDGET = 100
 
 
@@ -32,7 +31,7 @@ class VerifierScorer(Scorer):
         self._first_error = ""
 
     def usable(self, prompts: list[Prompt], most: int | None = None) -> list[Prompt]:
-        if self.verifier in BUILT_IN.values() and (bare := next((p for p in prompts if not _aliases(p)), None)):
+        if self.verifier in BUILT_IN.values() and (bare := next((p for p in prompts if not p.aliases()), None)):
             raise SetupError(f"{bare.where}: the verifier needs the right answers, in a column named `answers`.")
         return at_most(prompts, most)
 
@@ -76,7 +75,7 @@ class VerifierScorer(Scorer):
         assert self.verifier is not None
         columns = {key: value for key, value in prompt.rows[0].items() if key not in ("completion", "completion_ids")}
         if self.verifier in BUILT_IN.values():
-            columns["answers"] = _aliases(prompt)
+            columns["answers"] = prompt.aliases()
         texts = [sample["text"] for sample in samples]
         chats = [[{"role": "assistant", "content": text}] for text in texts]
         keywords: dict[str, Any] = {key: [value] * len(samples) for key, value in columns.items()}
@@ -95,12 +94,6 @@ class VerifierScorer(Scorer):
         if len(rewards) != len(samples):
             raise ValueError(f"it returned {len(rewards)} rewards for {len(samples)} completions")
         return [None if reward is None else float(reward) for reward in rewards]
-
-
-def _aliases(prompt: Prompt) -> list[str]:
-    values = next((values for column in ANSWER_COLUMNS if (values := prompt.values(column))), [])
-    aliases = [alias for value in values for alias in answer_texts(value, prompt.where)] or prompt.references()
-    return [alias for alias in dict.fromkeys(aliases) if alias.strip()]
 
 
 def _ignore(*_: Any, **__: Any) -> None:

@@ -1,4 +1,4 @@
-"""Filling a sweep's sample store with whatever it still lacks."""
+"""Filling a study's sample store with whatever it still lacks."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
@@ -11,8 +11,8 @@ from tqdm import tqdm
 from ..data.prompts import Prompt
 from ..sampling.index import SampleIndex
 from ..sampling.statistics import Statistics
-from ..sampling.store import SampleStore
-from .sweep_config import SweepConfig
+from ..sampling.store import sample_store
+from .config import StudyConfig
 
 Record = dict[str, Any]
 Missing = Callable[[Prompt], list[tuple[float, int]]]  # the temperature and number of each sample that a prompt lacks
@@ -20,49 +20,50 @@ Missing = Callable[[Prompt], list[tuple[float, int]]]  # the temperature and num
 
 class Source(Protocol):
     end_tokens: list[int]
+    statistics: Statistics
 
+    @property
     def identity(self) -> dict[str, Any]: ...
 
     def draw(self, prompts: Sequence[Prompt], missing: Missing) -> Iterator[list[Record]]: ...
 
 
-def draw_missing(
-    config: SweepConfig,
-    source: Source,
-    statistics: Statistics,
-    prompts: Sequence[Prompt],
-    temperatures: Sequence[float],
-    count: int,
-    index: SampleIndex,
-    ranks: PartialState,
-) -> None:
-    """Afterwards the first rank's `index` holds `count` samples of each prompt at each temperature."""
-    store = SampleStore(config.folder, source.identity() | asdict(config.decoding))
-    if config.overwrite_output_dir and ranks.is_main_process:
-        store.clear()
-    ranks.wait_for_everyone()
-    index.add(filter(statistics.are_in, store.records()))
-    ranks.wait_for_everyone()  # all have seen the same store before any writes to it
+class Drawing:
+    """Opening the store refuses samples that other settings drew, or deletes them if told to."""
 
-    def missing(prompt: Prompt) -> list[tuple[float, int]]:
-        return [(t, n) for t in temperatures for n in index.missing(prompt.id, t, count)]
+    def __init__(self, config: StudyConfig, source: Source, index: SampleIndex, ranks: PartialState) -> None:
+        self.source, self.index, self.ranks = source, index, ranks
+        self.store = sample_store(config.folder, source.identity | asdict(config.decoding))
+        if config.overwrite_output_dir and ranks.is_main_process:
+            self.store.clear()
+        self._catch_up()
 
-    wanted, lacking = len(prompts) * len(temperatures) * count, sum(len(missing(prompt)) for prompt in prompts)
-    ranks.print(
-        f"{wanted - lacking} of {wanted} samples are already in {config.folder}; drawing {lacking}.", flush=True
-    )
-    if not lacking:
-        return
-    batches = source.draw(prompts, missing)
-    first = next(batches, [])  # a source that fails at once leaves no store to bind the next attempt to its settings
-    progress = tqdm(total=lacking, desc="Sampling", unit=" samples", disable=not ranks.is_main_process)
-    with store.appending(ranks.process_index) as write, progress:
-        for batch in chain([first], batches):
-            write(batch)
-            progress.update(min(len(batch) * ranks.num_processes, lacking - progress.n))
-    ranks.wait_for_everyone()
-    if ranks.is_main_process:
-        index.add(filter(statistics.are_in, store.records()))
+    def fill(self, prompts: Sequence[Prompt], counts: Mapping[float, int]) -> None:
+        """Afterwards the index holds, of each prompt, that many samples at each temperature."""
+        ranks = self.ranks
+
+        def missing(prompt: Prompt) -> list[tuple[float, int]]:
+            return [(t, n) for t, count in counts.items() for n in self.index.missing(prompt.id, t, count)]
+
+        wanted, lacking = len(prompts) * sum(counts.values()), sum(len(missing(prompt)) for prompt in prompts)
+        ranks.print(
+            f"{wanted - lacking} of {wanted} samples are already in {self.store.folder}; drawing {lacking}.", flush=True
+        )
+        if not lacking:
+            return
+        batches = self.source.draw(prompts, missing)
+        first = next(batches, [])  # a source that fails at once leaves no store to bind the next try to its settings
+        progress = tqdm(total=lacking, desc="Sampling", unit=" samples", disable=not ranks.is_main_process)
+        with self.store.appending(ranks.process_index) as write, progress:
+            for batch in chain([first], batches):
+                write(batch)
+                progress.update(min(len(batch) * ranks.num_processes, lacking - progress.n))
+        self._catch_up()
+
+    def _catch_up(self) -> None:
+        self.ranks.wait_for_everyone()
+        self.index.add(filter(self.source.statistics.are_in, self.store.new_records()))
+        self.ranks.wait_for_everyone()  # all have seen the same store before any writes to it
 
 
 def record_of(prompt: Prompt, sample: Mapping[str, Any]) -> Record:

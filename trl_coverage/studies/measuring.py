@@ -7,7 +7,7 @@ from pathlib import Path
 from accelerate import PartialState
 from tqdm import tqdm
 
-from ..data.prompts import Prompt
+from ..data.prompts import Prompt, has_conversations
 from ..sampling.forcing import Forcer
 from ..sampling.index import SampleIndex
 from .drawing import Record, record_of
@@ -22,8 +22,8 @@ def add_features(
     config: SweepConfig, contents: Contents, prompts: list[Prompt], index: SampleIndex, ranks: PartialState
 ) -> None:
     """Into `index`, and into a samples file that needs no model the next time."""
-    subject = Subject(config, prompts, ranks)
-    forcer, wanted = Forcer(subject.load(), subject.tokenizer, config.reshape_top_k), {p.id: p for p in prompts}
+    subject = Subject(config, has_conversations(prompts), ranks)
+    forcer, wanted = Forcer(subject.model, subject.tokenizer, config.reshape_top_k), {p.id: p for p in prompts}
 
     def records() -> Iterator[Record]:
         for (prompt_id, temperature), count in tqdm(contents.counts.items(), desc="Reading the texts"):

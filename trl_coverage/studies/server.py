@@ -10,7 +10,8 @@ from urllib.parse import urlsplit
 
 from ..data.prompts import Prompt
 from ..errors import SetupError
-from ..sampling.settings import Request
+from ..sampling.settings import random_stream
+from ..sampling.statistics import NO_STATISTICS
 from .drawing import Missing, Record, record_of
 from .serving import generation_settings, vllm_parameters
 from .sweep_config import SweepConfig
@@ -22,11 +23,12 @@ RETRIES, TIMEOUT = 6, 1800
 class Server:
     def __init__(self, config: SweepConfig) -> None:
         assert config.server_url is not None
-        self.config, self.end_tokens = config, list[int]()
+        self.config, self.end_tokens, self.statistics = config, list[int](), NO_STATISTICS
         url = urlsplit(config.server_url)
         self.url, self.host = url._replace(path=url.path.rstrip("/") or "/v1").geturl(), url.netloc.rpartition("@")[2]
         self._takes_vllm_fields = True
 
+    @property
     def identity(self) -> dict[str, Any]:
         return {"served_model": self.config.model_name_or_path}
 
@@ -72,7 +74,7 @@ class Server:
 
     def _ask(self, client: Any, prompt: Prompt, temperature: float, sample_index: int) -> Record:
         decoding, is_text = self.config.decoding, isinstance(prompt.content, str)
-        stream = Request(0, (), prompt.id, temperature, sample_index).random_stream(decoding.seed)
+        stream = random_stream(decoding.seed, prompt.id, temperature, sample_index)
         body: dict[str, Any] = {"model": self.config.model_name_or_path, "n": 1, "seed": int(stream.integers(2**31))}
         body |= self._parameters(temperature) | ({"prompt": prompt.content} if is_text else _conversation(prompt))
         try:

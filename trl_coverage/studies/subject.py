@@ -1,8 +1,9 @@
-"""The model that a sweep samples from. Its identity and end tokens are known before its weights are loaded."""
+"""The model that a study samples from. Its identity and end tokens are known before its weights are loaded."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,8 @@ from ..models import fit_vocabulary, locate_model, tokenizer_source
 from ..sampling.sampler import Sampler, end_tokens, share_of
 from ..sampling.settings import Request
 from ..sampling.statistics import NO_STATISTICS, Statistics
+from .config import StudyConfig
 from .drawing import Missing, Record, record_of
-from .sweep_config import SweepConfig
 
 _DECISIVE_FILES = (
     *("*.safetensors", "*model*.bin", "config.json", "adapter_config.json"),
@@ -32,19 +33,19 @@ class Subject:
     @as_setup_error()
     def __init__(
         self,
-        config: SweepConfig,
-        prompts: Sequence[Prompt],
-        ranks: PartialState,
+        config: StudyConfig,
+        conversational: bool,
+        ranks: PartialState | None = None,
         statistics: Statistics = NO_STATISTICS,
     ) -> None:
         assert config.model_name_or_path is not None
-        self.statistics, conversational = statistics, any(isinstance(prompt.content, list) for prompt in prompts)
-        self.config, self.ranks, self.name = config, ranks, config.model_name_or_path
+        self.config, self.ranks, self.name, self.statistics = config, ranks, config.model_name_or_path, statistics
         self.adapter = locate_model(self.name, config.model_revision, config.trust_remote_code)
         self.base, self.base_revision = self.name, config.model_revision
         if self.adapter is not None:
             self.base, self.base_revision = self.adapter.base_model_name_or_path, self.adapter.revision
-        self.dtype = config.dtype or ("float32" if ranks.device.type == "cpu" else "auto")
+        self.device = ranks.device if ranks else torch.accelerator.current_accelerator(True) or torch.device("cpu")
+        self.dtype = config.dtype or ("float32" if self.device.type == "cpu" else "auto")
 
         source, revision = tokenizer_source(self.name, config.model_revision)
         trust = {"trust_remote_code": config.trust_remote_code}
@@ -60,11 +61,12 @@ class Subject:
         if turn_end is not None:
             self.end_tokens = sorted({*self.end_tokens, turn_end})
 
+    @cached_property
     def identity(self) -> dict[str, Any]:
         """All about the model that decides what is drawn. A moved folder is the same model; a retrained one is not."""
-        adapter = self.adapter and _version_of(self.name, self.config.model_revision, "adapter_config.json")
+        adapter = self.adapter and version_of(self.name, self.config.model_revision, "adapter_config.json")
         return {
-            "model": _version_of(self.base, self.base_revision, "config.json"),
+            "model": version_of(self.base, self.base_revision),
             "adapter": adapter,
             "dtype": self.dtype,
             "load_in_4bit": self.config.load_in_4bit,
@@ -73,20 +75,22 @@ class Subject:
 
     def draw(self, prompts: Sequence[Prompt], missing: Missing) -> Iterator[list[Record]]:
         """This rank's share."""
+        assert self.ranks is not None
         config, ranks = self.config, self.ranks
-        sampler = Sampler(self.load(), self.tokenizer, config.decoding, config.batch_size, self.statistics)
+        sampler = Sampler(self.model, self.tokenizer, config.decoding, config.batch_size, self.statistics)
         encoded = [sampler.encode(prompt.content, prompt.template_kwargs) for prompt in prompts]
-        order = sorted(range(len(prompts)), key=lambda at: -len(encoded[at]))  # too little memory shows at once
+        order = sampler.order(encoded)
         requests = (Request(at, encoded[at], prompts[at].id, *each) for at in order for each in missing(prompts[at]))
         for batch in sampler.run(share_of(requests, ranks.process_index, ranks.num_processes, config.batch_size)):
             yield [record_of(prompts[sample.prompt_index], vars(sample)) for sample in batch]
 
+    @cached_property
     @as_setup_error()
-    def load(self) -> Any:
-        config, ranks = self.config, self.ranks
+    def model(self) -> Any:
+        config = self.config
         options: dict[str, Any] = {"dtype": self.dtype, "attn_implementation": config.attn_implementation}
-        if ranks.num_processes > 1 or ranks.device.type == "mps":
-            options["device_map"] = {"": ranks.device}
+        if (self.ranks and self.ranks.num_processes > 1) or self.device.type == "mps":
+            options["device_map"] = {"": self.device}
         if config.load_in_4bit:
             compute = "bfloat16" if self.dtype == "auto" else self.dtype
             options["quantization_config"] = BitsAndBytesConfig(
@@ -112,12 +116,18 @@ def _merges_exactly(model: PeftModel) -> bool:
     return untouched and model.dtype == torch.float32 and not getattr(model, "is_quantized", False)
 
 
-def _version_of(name: str, revision: str | None, config_file: str) -> str:
+def version_of(name: str, revision: str | None, config_file: str = "config.json") -> str:
+    """A Hub model's commit, or a digest of a folder's weights and tokenizer."""
     folder = Path(name)
     if not folder.is_dir():
-        return f"{name}@{Path(cached_file(name, config_file, revision=revision)).parent.name}"  # the commit
+        return f"{name}@{Path(cached_file(name, config_file, revision=revision)).parent.name}"
     digest = hashlib.sha256()
     for path in sorted({path for pattern in _DECISIVE_FILES for path in folder.glob(pattern) if path.is_file()}):
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return f"sha256:{digest.hexdigest()[:20]}"
+
+
+def commit_of(version: str) -> str | None:
+    """The Hub revision that `version_of` named, or None for a folder."""
+    return version.rpartition("@")[2] if "@" in version else None

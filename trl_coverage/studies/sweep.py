@@ -2,19 +2,14 @@
 
 from contextlib import closing
 from dataclasses import replace
-from datetime import timedelta
-from pathlib import Path
 from typing import Any
 
 from accelerate import PartialState
-from datasets import load_dataset
 from transformers import GenerationConfig
 
-from ..data.files import read_rows
-from ..data.prompts import Prompt, at_most, gather_prompts, held_out_prompts
+from ..data.prompts import Prompt, at_most, has_conversations
 from ..errors import SetupError, as_setup_error, refuse
-from ..ranks import has_accelerator
-from ..reporting.results import write_sweep
+from ..reporting.results import SWEEP, SWEEP_FILE
 from ..sampling.index import SampleIndex
 from ..sampling.settings import Decoding
 from ..sampling.statistics import Statistics
@@ -23,12 +18,13 @@ from ..scoring.choose import choose_scorer, has_references
 from ..scoring.verified import VerifierScorer
 from .analysis import analyse
 from .design import Design, default_blocks, plan
-from .drawing import Source, draw_missing
+from .drawing import Drawing, Source
 from .incoherence import study_incoherence
 from .measuring import add_features
 from .samples_file import Contents, index_samples_file
 from .server import Server
 from .serving import generation_settings, vllm_call
+from .setup import join_ranks, read_prompts
 from .subject import Subject
 from .sweep_config import DEFAULT_NUM_SAMPLES, DEFAULT_TEMPERATURES, SweepConfig
 
@@ -38,8 +34,7 @@ def run_sweep(config: SweepConfig) -> dict[str, Any] | None:
     refuse(config.problems())
     with as_setup_error():
         config.folder.mkdir(parents=True, exist_ok=True)
-    # Ranks can finish far apart, since their samples differ in length.
-    ranks = PartialState(cpu=not has_accelerator(), timeout=timedelta(days=1))
+    ranks = join_ranks()
     with closing(SampleIndex()) as index:
         if config.samples_file:
             return _score_samples_file(config, index, ranks) if ranks.is_main_process else None
@@ -50,7 +45,7 @@ def _sample_and_score(config: SweepConfig, index: SampleIndex, ranks: PartialSta
     if config.server_url and ranks.num_processes > 1:
         raise SetupError("`server_url` needs one process. Start it without a launcher, and raise `server_concurrency`.")
     with ranks.main_process_first():
-        prompts = _read_prompts(config)
+        prompts = read_prompts(config)
     scorer = _scorer(config, prompts, can_go_without=True)
     prompts = (scorer.usable if scorer else at_most)(prompts, config.num_prompts)
     temperatures = sorted(map(float, config.temperatures or DEFAULT_TEMPERATURES))
@@ -66,8 +61,10 @@ def _sample_and_score(config: SweepConfig, index: SampleIndex, ranks: PartialSta
             "them, is unavailable with `server_url`: it needs the logits."
         )
     statistics = Statistics(reshape, config.reshape_top_k, config.slopes == "score", isinstance(scorer, VerifierScorer))
-    source: Source = Server(config) if config.server_url else Subject(config, prompts, ranks, statistics)
-    draw_missing(config, source, statistics, prompts, temperatures, count, index, ranks)
+    source: Source = (
+        Server(config) if config.server_url else Subject(config, has_conversations(prompts), ranks, statistics)
+    )
+    Drawing(config, source, index, ranks).fill(prompts, dict.fromkeys(temperatures, count))
     if not ranks.is_main_process:
         return None
     result = analyse(scorer, design, temperatures, index, config) if scorer and design else _unscored(prompts)
@@ -80,7 +77,7 @@ def _score_samples_file(config: SweepConfig, index: SampleIndex, ranks: PartialS
     contents = index_samples_file(config, index)
     prompts, total = list(contents.prompts.values()), contents.counts.total()
     if config.eval_file or config.dataset_name:
-        known = {prompt.id: prompt for prompt in _read_prompts(config)}
+        known = {prompt.id: prompt for prompt in read_prompts(config)}
         if stranger := next((prompt for prompt in prompts if prompt.id not in known), None):
             raise SetupError(f"{stranger.where}: its prompt is not in {config.eval_file or config.dataset_name}.")
         prompts = [known[prompt.id] for prompt in prompts]
@@ -161,16 +158,6 @@ def _design_for(contents: Contents, prompts: list[Prompt], temperatures: list[fl
     return design
 
 
-def _read_prompts(config: SweepConfig) -> list[Prompt]:
-    if config.eval_file:
-        return gather_prompts(read_rows(Path(config.eval_file).expanduser()), config.renamed_columns)
-    try:
-        rows = load_dataset(config.dataset_name, config.dataset_config, split=config.dataset_test_split)
-    except (OSError, ValueError) as error:
-        raise SetupError(f"The data set {config.dataset_name} cannot be loaded: {error}") from None
-    return held_out_prompts(rows, config.renamed_columns)
-
-
 def _scorer(config: SweepConfig, prompts: list[Prompt], can_go_without: bool) -> Scorer | None:
     """None for prompts alone, where the reshape features can stand in and no key asks for scores."""
     for_verifier = config.budgets or config.slopes == "score"
@@ -186,12 +173,12 @@ def _scorer(config: SweepConfig, prompts: list[Prompt], can_go_without: bool) ->
 def _finish(config: SweepConfig, result: dict[str, Any], decoding: Decoding | None, ends: list[int]) -> dict[str, Any]:
     temperature = result["recommended_temperature"]
     result |= {
-        "name": config.run_name or config.folder.resolve().name,
+        "name": config.name,
         "source": config.model_name_or_path or config.samples_file,
         "recall_ceiling": config.recall_ceiling,
         "vllm": None if temperature is None else vllm_call(temperature, decoding, ends),
     }
-    write_sweep(config.folder, result)
+    SWEEP.write(config.folder / SWEEP_FILE, result)
     if temperature is None:
         (config.folder / "generation_config.json").unlink(missing_ok=True)  # an earlier sweep's, which no longer holds
     else:

@@ -1,0 +1,100 @@
+"""Clustering and grading short answers."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from transformers import AutoConfig, AutoModelForSequenceClassification
+
+from benchmarks.graders import agreement, halves
+from trl_coverage.errors import SetupError
+from trl_coverage.scoring.clusters import cluster_answers
+from trl_coverage.scoring.entailment import Entailment
+from trl_coverage.scoring.graders import grade
+from trl_coverage.studies.calibration.prompting import Prompting, bare_question
+
+from .support.data import shared_file
+
+CAPITAL = "What is the capital of France?"
+ANSWERS = ["Paris", " paris.", "Lyon", "It is Paris", "", "It is Lyon"]
+
+
+def test_a_real_model_links_paraphrases(nli):
+    assert cluster_answers([(CAPITAL, ANSWERS)], Entailment(nli)) == [[0, 0, 1, 0, 2, 1]]
+    assert cluster_answers([(CAPITAL, ANSWERS)], None) == [[0, 0, 1, 2, 3, 4]]
+    items = [("Which country is Boston in?", answer, ["USA"]) for answer in ("the United States", "Canada", "")]
+    assert grade(items, "entailment", Entailment(nli)) == [True, False, False] and not any(grade(items, "overlap"))
+
+
+def test_the_entailment_label_is_read_from_the_config(nli):
+    model, order = AutoModelForSequenceClassification.from_pretrained(nli), [2, 0, 1]
+    model.classifier.weight.data, model.classifier.bias.data = (
+        model.classifier.weight[order],
+        model.classifier.bias[order],
+    )
+    model.config.id2label = {new: model.config.id2label[old].upper() for new, old in enumerate(order)}
+    shutil.copytree(nli, "turned", ignore=shutil.ignore_patterns("*.safetensors"))
+    model.save_pretrained("turned")
+    assert cluster_answers([(CAPITAL, ANSWERS)], Entailment("turned")) == [[0, 0, 1, 0, 2, 1]]
+    AutoConfig.for_model("bert", id2label={0: "not_entailment", 1: "LABEL_1"}).save_pretrained("unnamed")
+    with pytest.raises(SetupError, match="must name one entailment label"):
+        Entailment("unnamed")
+    shutil.rmtree(Path("turned"))
+
+
+def test_clusters_are_the_components_of_two_way_links_among_distinct_answers():
+    holds, calls = {"bc", "cb", "cd", "dc", "be", "fb"}, []
+
+    def entails(claims):
+        calls.append(claims)
+        return [granted + following in holds for _, granted, following in claims]
+
+    assert cluster_answers([("?", list("dbbfecb")), ("?", ["x", "X."])], entails) == [[0, 0, 0, 1, 2, 0, 0], [0, 0]]
+    assert list(map(len, calls)) == [10, 3]
+
+
+@pytest.mark.parametrize(
+    ("answer", "alias", "verdict"),
+    [
+        ("It was in 1969.", "1969", True),
+        ("Armstrong", "Neil Armstrong", True),
+        ("Armstrong, Neil", "Neil Armstrong", True),
+        ("the moon", "the moon", True),
+        ("the", "the Eagle", False),
+        ("the moon", "a moon rocket", False),
+        ("19", "1969", False),
+        ("-3", "3", False),
+        ("", "1969", False),
+    ],
+)
+def test_the_overlap_grader(answer, alias, verdict):
+    assert grade([("Who landed on the moon?", answer, ["other", alias])], "overlap") == [verdict]
+
+
+def test_the_default_grader_agrees_with_people_on_questions_it_was_not_chosen_on():
+    rows = halves(shared_file("nq301_judgments.jsonl"))["test"]
+    (ours, false_accepts, _), exact = agreement(rows, "overlap")[:, 0], agreement(rows, "exact_match")[0, 0]
+    assert ours > exact + 0.1 and false_accepts < 0.1
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "Context: Is it so? Yes.\nQuestion: who won\nAnswer:",
+        "Q: an example?\nA: yes\n\nQ: who won\nA:",
+        "A passage.\n\nwho won\nAnswer:",
+        [{"role": "system", "content": "Be brief?"}, {"role": "user", "content": "who won"}],
+    ],
+)
+def test_the_bare_question(prompt):
+    assert bare_question(prompt) == "who won"
+
+
+def test_few_shot_prompts():
+    assert (
+        Prompting("Q: {prompt}\nA:", False, [("{a}", " 1"), ("b", " 2")])("c")
+        == "Q: {a}\nA: 1\n\nQ: b\nA: 2\n\nQ: c\nA:"
+    )
+    system, user = {"role": "system", "content": "s"}, lambda text: {"role": "user", "content": text}
+    chat = Prompting("{prompt}?", True, [([system, user("a")], " 1")])
+    assert chat([system, user("b")]) == [system, user("a?"), {"role": "assistant", "content": "1"}, user("b?")]

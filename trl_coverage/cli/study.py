@@ -1,0 +1,28 @@
+"""What `sweep` and `calibrate` share: read the recipe, and present the result."""
+
+from typing import TypeVar
+
+from ..errors import refuse
+from ..reporting.report import build_report, log_report, print_report, write_report
+from ..reporting.results import read_runs
+from ..studies.config import StudyConfig
+from .recipe import parse_recipe
+
+Config = TypeVar("Config", bound=StudyConfig)
+
+
+def read_study_recipe(command: str, kind: type[Config], argv: list[str]) -> Config:
+    recipe = parse_recipe(command, [kind], argv)
+    recipe.let_flag_replace({"eval_file": (), "dataset_name": ("dataset_config", "dataset_test_split")})
+    config = recipe.build(kind)
+    refuse([*recipe.problems, *config.problems()])
+    return config
+
+
+def present(config: StudyConfig, advice: str) -> None:
+    report = build_report(read_runs([config.folder]))
+    page = write_report(report, config.folder)
+    print_report(report)
+    print(f"{advice}Report: {page}")
+    if config.report_to == "wandb":
+        log_report(report, config.folder)

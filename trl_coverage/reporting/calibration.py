@@ -1,0 +1,142 @@
+"""Showing whether a model's confidence can be trusted."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from .plotting import COLOURS, picture
+from .section import Section
+from .tables import Table, interval
+
+Study = Mapping[str, Any]
+
+_NAMES = {"accuracy": "accuracy", "ece": "ECE", "ace": "ACE", "brier": "Brier", "auroc": "AUROC"}
+_ENTROPIES = {"entropy_auroc": "its answer", "greedy_entropy_auroc": "the greedy answer"}
+SHOWN_ERRORS = 8
+
+
+def calibration_section(title: str, stem: str, study: Study) -> Section:
+    pictures = [
+        picture(
+            f"{stem}reliability",
+            "Accuracy against stated confidence, in 15 bins, with 95% binomial intervals. Bars are each bin's share.",
+            lambda: _reliability(study),
+        ),
+        picture(
+            f"{stem}risk_coverage",
+            "The error rate among the answers given, as the model answers more of the questions.",
+            lambda: _risk_coverage(study),
+        ),
+    ]
+    wrong = sorted((each for each in study["answers"] if not each["correct"]), key=lambda each: -each["confidence"])
+    errors = [
+        (f"confidence {each['confidence']:.2f}; right: {each['aliases'][0][:80]}", each["question"], each["answer"])
+        for each in wrong[:SHOWN_ERRORS]
+    ]
+    tables = [*_methods(study), _fits(study), *_measures(study)]
+    return Section(f"{title}calibration", list(_findings(study)), tables, pictures, errors, "The most confident errors")
+
+
+def _percent(estimate: Mapping[str, float] | None, sign: str = "") -> str:
+    return "undefined" if estimate is None else interval(estimate, f"{sign}.1f", scale=100)
+
+
+def _rule(row: Study) -> str:
+    return row["measure"] + (f" ({row['alpha']:g})" if row["alpha"] else "")
+
+
+def _findings(study: Study) -> Iterator[str]:
+    saved, *rivals = study["methods"]
+    yield f"The fitted temperature is {study['tau']:g}, by {study['loss']}, and the measure is {_rule(saved)}."
+    for word, holds in [("lower", lambda gap: gap["high"] < 0), ("higher", lambda gap: gap["low"] > 0)]:
+        if names := [each["name"] for each in rivals if holds(each["saved_minus_this"]["brier"])]:
+            yield f"Its Brier score is clearly {word} than that of: {'; '.join(names)}."
+    if abstention := study["abstention"]:
+        rate, step, test = f"{abstention['max_error_rate']:.1%}", abstention["validation"], abstention["test"]
+        if step is None:
+            lowest = f"{abstention['lowest_error_rate']:.1%}"
+            yield f"No threshold met an error rate of {rate} on validation (at best {lowest}), so it always abstains."
+        else:
+            yield (
+                f"For an error rate of {rate} on validation, it abstains below {step['threshold']:.3g}. On test, in "
+                f"percent, it then answers {_percent(test['coverage'])}, with errors at {_percent(test['error_rate'])}."
+            )
+
+
+def _methods(study: Study) -> Iterator[Table]:
+    methods, counts = study["methods"], study["num_questions"]
+    units = f"{study['num_test_groups']} groups by `{study['group_column']}`" if study["group_column"] else "questions"
+    yield Table(
+        "Calibration on the test split",
+        ["method", "measure", *_NAMES.values()],
+        [[each["name"], _rule(each), *(_percent(each["figures"][name]) for name in _NAMES)] for each in methods],
+        f"All times 100, on {counts['test']} questions with {study['num_samples']} samples each, clustered by "
+        f"`{study['clustering']}` and graded by `{study['grader']}`; 95% intervals over {units}. {counts['fit']} other "
+        f"questions fitted τ, and {counts['validation']} chose each method's measure. Lower is better for ECE, ACE and "
+        f"Brier. The first row is saved. Greedy answers have an accuracy of {100 * study['greedy_accuracy']:.1f}.",
+        {0},
+    )
+    yield Table(
+        "The saved method, less each other",
+        ["method", *_NAMES.values()],
+        [[each["name"], *(_percent(each["saved_minus_this"][name], "+") for name in _NAMES)] for each in methods[1:]],
+        "Differences, times 100. They are paired, unless under ten answers are right, or under ten wrong.",
+    )
+
+
+def _fits(study: Study) -> Table:
+    rows = [
+        [loss, f"{fit['tau']:g}" + " (edge)" * fit["at_edge"], *(f"{100 * fit[n]:.1f}" for n in ("accuracy", "brier"))]
+        for loss, fit in study["fits"].items()
+    ]
+    caption = "NLL is used unless the other has a lower Brier score and loses at most 2 points of accuracy."
+    marked = {list(study["fits"]).index(study["loss"])}
+    return Table("The fits, on validation", ["loss", "τ", "accuracy", "Brier"], rows, caption, marked)
+
+
+def _measures(study: Study) -> Iterator[Table]:
+    fitted = [each for each in study["measures"] if each["tau"] == study["tau"]]
+    yield Table(
+        "Every measure at the fitted temperature",
+        ["measure", *_NAMES.values()],
+        [[_rule(each), *(_percent(each["figures"][name]) for name in _NAMES)] for each in fitted],
+        "In brackets after a measure is its alpha.",
+    )
+    measure = study["methods"][0]["measure"]
+    rows = [each for each in study["measures"] if each["measure"] in ("e_sc", measure) or each["tau"] == study["tau"]]
+    yield Table(
+        "Semantic entropy as a sign of error",
+        ["τ", "measure", *(f"AUROC for {name}" for name in _ENTROPIES.values())],
+        [[f"{each['tau']:g}", _rule(each), *(_percent(each["figures"][n]) for n in _ENTROPIES)] for each in rows],
+    )
+
+
+def _reliability(study: Study) -> Figure:
+    methods, figure = study["methods"], Figure(figsize=(11, 2.75))
+    for axes, method, colour in zip(figure.subplots(1, len(methods), sharey=True), methods, COLOURS[1:], strict=False):
+        bins = method["reliability"]
+        stated, counts = (np.array([each[key] for each in bins]) for key in ("confidence", "count"))
+        value, low, high = (np.array([each["accuracy"][key] for each in bins]) for key in ("value", "low", "high"))
+        centres = (np.ceil((15 * stated).round(9)).clip(min=1) - 0.5) / 15
+        axes.bar(centres, counts / counts.sum(), width=0.06, color="#DDDDDD")
+        axes.plot([0, 1], [0, 1], color=COLOURS[0], linestyle="--", linewidth=1)
+        axes.vlines(stated, low, high, color=colour, alpha=0.35)
+        axes.plot(stated, value, "o", color=colour, clip_on=False)
+        axes.set(xlim=(0, 1), ylim=(0, 1), xticks=[0, 0.5, 1], xlabel="Confidence", aspect="equal")
+        axes.set_title(f"{method['name']}\nECE {100 * method['figures']['ece']['value']:.1f}", fontsize=10)
+    figure.axes[0].set_ylabel("Accuracy")
+    return figure
+
+
+def _risk_coverage(study: Study) -> Figure:
+    figure = Figure(figsize=(6.4, 3.8))
+    axes = figure.subplots()
+    for method, colour in zip(study["methods"], COLOURS[1:], strict=False):
+        coverage, risk = (100 * np.array(method["risk_coverage"][key]) for key in ("coverage", "error_rate"))
+        style = ("o" if len(risk) < 30 else "") + (":" if "isotonic" in method["name"] else "-")
+        axes.plot(coverage, risk, style, color=colour, label=method["name"], markersize=3)
+    axes.set(xlabel="Questions answered (%)", ylabel="Wrong among the answered (%)", xlim=(0, 101), ylim=(0, None))
+    axes.legend()
+    return figure

@@ -1,0 +1,62 @@
+"""The keys of a calibration recipe."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from ...metrics.semantic import MEASURES
+from ...metrics.temperature import LOSSES
+from ...sampling.settings import Decoding
+from ...scoring.entailment import DEFAULT_NLI_MODEL
+from ..config import StudyConfig, key
+from .prompting import PLACEHOLDER
+
+MOST_SAMPLES = 200  # clustering compares every pair
+
+
+@dataclass(kw_only=True)
+class CalibrationConfig(StudyConfig):
+    output_dir: str = key("runs/calibration", "Where the calibration, its samples and its report go.")
+    max_new_tokens: int = key(32, "The most tokens per answer.")
+    stop: list[str] | None = key(None, "Strings that end an answer. By default a line break; in a flag, that is \\n.")
+    num_samples: int = key(10, "Answers sampled per question.")
+
+    question_column: str | None = key(
+        None, "The bare question, for the NLI model. By default it is cut from the prompt."
+    )
+    group_column: str | None = key(None, "Questions with one value in this column stay in one split.")
+    fit_fraction: float = key(0.25, "The share of questions that fit the temperature.")
+    validation_fraction: float = key(0.25, "The share that choose the measure and threshold. The rest are the test.")
+
+    prompt_template: str = key(PLACEHOLDER, f"Text around each prompt, which stands as {PLACEHOLDER}.")
+    as_chat: bool = key(False, "Put text prompts to the model as a user's message, through its chat template.")
+    num_shots: int = key(0, "Answered examples before each question, taken out of the fit split.")
+
+    fit_loss: str | None = key(None, "By default NLL, unless validation prefers the other.", choices=LOSSES)
+    measure: str | None = key(None, "By default the best on validation.", choices=tuple(MEASURES))
+    clustering: str = key("entailment", "What makes two answers one.", choices=["entailment", "exact_match"])
+    nli_model: str = key(DEFAULT_NLI_MODEL, "The model that judges entailment.")
+    grader: str = key(
+        "overlap", "`overlap`, `entailment`, `exact_match`, `math`, or a reward function as file.py:name."
+    )
+    isotonic: bool = key(False, "Have the saved calibration also rescale its confidence, by isotonic regression.")
+    max_error_rate: float | None = key(None, "Abstain so that at most this share of validation answers is wrong.")
+
+    @property
+    def decoding(self) -> Decoding:
+        return replace(super().decoding, stop=("\n",)) if self.stop is None else super().decoding
+
+    def problems(self) -> Iterator[str]:
+        if not self.model_name_or_path:
+            yield "`model_name_or_path` is required."
+        if not (self.eval_file or self.dataset_name):
+            yield "Set `eval_file` or `dataset_name` for the questions."
+        yield from super().problems()
+        yield from self.not_shares("max_error_rate")
+        if not 2 <= self.num_samples <= MOST_SAMPLES:
+            yield f"`num_samples` must be from 2 to {MOST_SAMPLES}; got {self.num_samples}."
+        if min(self.fit_fraction, self.validation_fraction) <= 0 or self.fit_fraction + self.validation_fraction >= 1:
+            yield "`fit_fraction` and `validation_fraction` must be above 0, and together below 1: the rest is test."
+        if self.num_shots < 0:
+            yield f"`num_shots` must be at least 0; got {self.num_shots}."
+        if PLACEHOLDER not in self.prompt_template:
+            yield f"`prompt_template` must hold {PLACEHOLDER}; got {self.prompt_template!r}."

@@ -1,0 +1,46 @@
+"""The temperature that each loss finds on the fit split."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...metrics.temperature import LOSSES, Fit, fit_temperature
+from ...sampling.gold import GoldWriter
+from ...sampling.sampler import Sampler
+from ...sampling.settings import Request
+from ..memo import Memo
+from ..subject import Subject
+from .questions import Question
+
+
+def fit_each_loss(subject: Subject, questions: Sequence[Question], memo: Memo) -> dict[str, Fit]:
+    config = subject.config
+
+    def compute(places: list[int]) -> Iterator[dict[int, Any]]:
+        answers = {at: _gold_tokens(subject.tokenizer, questions[at]) for at in places}
+        decoding = replace(config.decoding, max_new_tokens=max(map(len, answers.values())) + 1)
+        # Every row has a prompt of its own, so fewer fit in memory than when sampling.
+        sampler = Sampler(subject.model, subject.tokenizer, decoding, max(config.batch_size // 8, 1))
+        encoded = [sampler.encode(questions[at].prompt.content, questions[at].prompt.template_kwargs) for at in places]
+        writer = GoldWriter(sampler, answers)
+        for batch in sampler.run((Request(places[n], encoded[n], "", 1.0, 0) for n in sampler.order(encoded)), writer):
+            yield {each.prompt_index: writer.slopes.pop(each.prompt_index).round(7).tolist() for each in batch}
+
+    inputs = [(each.prompt.id, each.completion) for each in questions]
+    slopes = np.sum(memo.values("Fitting", ["slopes", subject.identity, config.decoding.stop], inputs, compute), axis=0)
+    fits = dict(zip(LOSSES, map(fit_temperature, slopes), strict=True))
+    # The temperature names each sample's random stream, so the batch size must not move its last digit.
+    return {loss: replace(fit, tau=float(f"{fit.tau:.3g}")) for loss, fit in fits.items()}
+
+
+def _gold_tokens(tokenizer: Any, question: Question) -> list[int]:
+    def encode(text: str) -> list[int]:
+        return tokenizer(text, add_special_tokens=False)["input_ids"]
+
+    if isinstance(prompt := question.prompt.content, str):
+        start, whole = encode(prompt), encode(prompt + question.completion)
+        if whole[: len(start)] == start:  # alone, the answer could gain a leading space
+            return whole[len(start) :]
+    return encode(question.completion)

@@ -1,0 +1,104 @@
+"""What each rule answers to each question at each temperature, and whether that is right."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...errors import SetupError
+from ...metrics.semantic import semantic_entropy
+from ...sampling.index import SampleIndex
+from ...scoring.clusters import cluster_answers
+from ...scoring.entailment import Entailment
+from ...scoring.graders import GRADERS, grade
+from ...scoring.verified import VerifierScorer
+from ...scoring.verifiers import find_verifier
+from ..memo import Memo, in_parts
+from ..subject import version_of
+from .config import CalibrationConfig
+from .questions import Question
+from .rules import RULES, Rule
+
+GREEDY = 0.0
+
+
+@dataclass(frozen=True)
+class Answers:
+    """One value per question."""
+
+    texts: list[str]
+    confidence: NDArray
+    entropy: NDArray
+    correct: NDArray
+
+
+@dataclass(frozen=True)
+class Judged:
+    answers: dict[tuple[float, Rule], Answers]
+    greedy_correct: NDArray
+    cut_off: dict[float, float]  # the share of samples that reached `max_new_tokens`
+    empty: dict[float, float]
+
+
+class Judge:
+    """A bad NLI model or grader is refused here, before anything is sampled."""
+
+    def __init__(self, config: CalibrationConfig, device: Any) -> None:
+        self.config, needs_nli = config, "entailment" in (config.clustering, config.grader)
+        self.entails = Entailment(config.nli_model, device) if needs_nli else None
+        self.nli_version = version_of(config.nli_model, None) if needs_nli else None
+        if config.grader not in (*GRADERS, "math") and not {":", "."} & set(config.grader):
+            raise SetupError(f"`grader` must be {', '.join(GRADERS)}, math or file.py:name; got {config.grader!r}.")
+        self.verifier = None if config.grader in GRADERS else VerifierScorer(find_verifier(config.grader), 1.0)
+
+    def __call__(
+        self, questions: Sequence[Question], temperatures: Sequence[float], index: SampleIndex, memo: Memo
+    ) -> Judged:
+        count, cells = self.config.num_samples, [(each, t) for each in questions for t in temperatures]
+        items = [(each.text, [s["text"] for s in index.read(each.prompt.id, t, 0, count)]) for each, t in cells]
+        if self.config.clustering == "entailment":
+            cluster = in_parts(partial(cluster_answers, entails=self.entails), items, 32)
+            clusters = memo.values("Clustering", ["clusters", self.nli_version], items, cluster)
+        else:
+            clusters = cluster_answers(items, None)
+
+        given, cut_off, empty = defaultdict(list), dict.fromkeys(temperatures, 0.0), dict.fromkeys(temperatures, 0.0)
+        for (question, t), ids in zip(cells, clusters, strict=True):
+            samples = index.read(question.prompt.id, t, 0, count)
+            cut_off[t] += sum(each["finish_reason"] == "length" for each in samples) / count / len(questions)
+            empty[t] += sum(not each["text"].strip() for each in samples) / count / len(questions)
+            for rule in RULES:
+                ranked = rule.rank(samples, ids)
+                given[t, rule].append((*ranked[0], round(semantic_entropy([each[1] for each in ranked]), 12)))
+        greedy = [index.read(each.prompt.id, GREEDY, 0, 1)[0]["text"].strip() for each in questions]
+        texts = [greedy, *([text for text, _, _ in each] for each in given.values())]
+        greedy_correct, *correct = self._grade(questions, texts, memo)
+        answers = {
+            place: Answers(own, *np.array([each[1:] for each in given[place]]).T, verdicts)  # type: ignore[call-arg]
+            for place, own, verdicts in zip(given, texts[1:], correct, strict=True)
+        }
+        return Judged(answers, greedy_correct, cut_off, empty)
+
+    def _grade(self, questions: Sequence[Question], texts: list[list[str]], memo: Memo) -> list[NDArray]:
+        """For each list with one answer per question, the verdicts."""
+        distinct = sorted({pair for each in texts for pair in enumerate(each)})
+        items = [(questions[at].text, text, questions[at].aliases) for at, text in distinct]
+        if self.verifier:
+            verdicts = [self._verify(questions[at], text) for at, text in distinct]
+        elif self.config.grader == "entailment":
+            compute = in_parts(partial(grade, grader="entailment", entails=self.entails), items, 256)
+            verdicts = memo.values("Grading", ["grades", self.nli_version], items, compute)
+        else:
+            verdicts = grade(items, self.config.grader)
+        known = dict(zip(distinct, verdicts, strict=True))
+        return [np.array([known[pair] for pair in enumerate(each)]) for each in texts]
+
+    def _verify(self, question: Question, text: str) -> bool:
+        assert self.verifier is not None
+        if (scores := self.verifier.score(question.source, [{"text": text}])) is None:
+            raise SetupError(f"{question.source.where}: the grader gave no verdict on {text!r:.60}.")
+        return scores["accepted"][0]

@@ -1,0 +1,56 @@
+"""How a question is put to the model, and how it is shown to the NLI model."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...errors import SetupError
+
+PLACEHOLDER = "{prompt}"
+LONGEST_QUESTION = 400  # characters
+_LABEL = re.compile(r"\b(?:question|q) ?: *", re.IGNORECASE)
+
+Content = str | list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Prompting:
+    template: str
+    as_chat: bool
+    examples: list[tuple[Content, str]] = field(default_factory=list)  # each with its completion
+
+    def __call__(self, content: Content) -> Content:
+        if self.as_chat:
+            turns = self._turns(content)
+            system = next((at for at, turn in enumerate(turns) if turn["role"] != "system"), 0)
+            shown = [
+                turn
+                for example, answer in self.examples
+                for turn in [*self._turns(example), {"role": "assistant", "content": answer.strip()}]
+                if turn["role"] != "system"
+            ]
+            return [*turns[:system], *shown, *turns[system:]]
+        if not isinstance(content, str):
+            raise SetupError("This calibration was made on text prompts, and does not hold for a conversation.")
+        return "\n\n".join([*(self.fill(str(each)) + answer for each, answer in self.examples), self.fill(content)])
+
+    def fill(self, text: str) -> str:
+        return self.template.replace(PLACEHOLDER, text)
+
+    def _turns(self, content: Content) -> list[dict[str, Any]]:
+        *earlier, last = [{"role": "user", "content": content}] if isinstance(content, str) else content
+        return [*earlier, last | {"content": self.fill(_text_of(last))}]
+
+
+def bare_question(content: Content) -> str:
+    """The last line that is labelled as a question, or else asks one. A passage would drown the answers."""
+    text = content if isinstance(content, str) else _text_of(content[-1])
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    labelled = [_LABEL.split(line)[-1] for line in lines if _LABEL.search(line)]
+    asking, telling = [line for line in lines if "?" in line], [line for line in lines if not line.endswith(":")]
+    return [text, *lines, *telling, *asking, *filter(None, labelled)][-1][-LONGEST_QUESTION:]
+
+
+def _text_of(message: dict[str, Any]) -> str:
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else "\n".join(part.get("text") or "" for part in content)

@@ -1,0 +1,90 @@
+"""The user's rows as questions, in three splits."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from ...data.columns import find_column
+from ...data.prompts import Prompt, at_most, fingerprint, has_conversations
+from ...errors import SetupError
+from .config import CalibrationConfig
+from .prompting import LONGEST_QUESTION, Prompting, bare_question
+
+
+@dataclass(frozen=True)
+class Question:
+    source: Prompt
+    prompt: Prompt  # as the model sees it
+    text: str  # as the NLI model and the grader see it
+    aliases: list[str]
+    completion: str  # the gold answer, as it follows the prompt
+    group: str
+
+
+@dataclass(frozen=True)
+class Splits:
+    prompting: Prompting
+    fit: list[Question]
+    validation: list[Question]
+    test: list[Question]
+
+
+def split_questions(prompts: list[Prompt], config: CalibrationConfig) -> Splits:
+    if bare := next((prompt for prompt in prompts if not prompt.aliases()), None):
+        raise SetupError(f"{bare.where}: there is no right answer. Give it in a column `answers`, or `answers_column`.")
+    groups = defaultdict(list)
+    for prompt in at_most(prompts, config.num_prompts):
+        groups[_cell(prompt, config.group_column) if config.group_column else prompt.id].append(prompt)
+    total, placed = sum(map(len, groups.values())), 0
+    parts: list[list[tuple[Prompt, str]]] = [[], [], []]
+    for group in sorted(groups, key=fingerprint):  # whatever the order of the file
+        middle = (placed + len(groups[group]) / 2) / total
+        part = (middle >= config.fit_fraction) + (middle >= config.fit_fraction + config.validation_fraction)
+        parts[part] += [(prompt, group) for prompt in groups[group]]
+        placed += len(groups[group])
+    fit, validation, test = parts
+    if len(fit) <= config.num_shots or not validation or len({group for _, group in test}) < 2:
+        raise SetupError(
+            f"{total} questions in {len(groups)} groups give {len(fit)} to fit, {len(validation)} to validate and "
+            f"{len(test)} to test. It takes more than `num_shots` to fit, one to validate and two groups to test."
+        )
+
+    plain = Prompting(config.prompt_template, config.as_chat or has_conversations(prompts))
+    shots = _examples(fit, config.num_shots)
+    prompting = Prompting(plain.template, plain.as_chat, [(each.content, _completion(each, plain)) for each in shots])
+
+    def question(prompt: Prompt, group: str) -> Question:
+        column = config.question_column
+        text = _cell(prompt, column)[-LONGEST_QUESTION:] if column else bare_question(prompt.content)
+        seen = Prompt(prompting(prompt.content), prompt.template_kwargs, prompt.where)
+        return Question(prompt, seen, text, prompt.aliases(), _completion(prompt, plain), group)
+
+    shown = {each.id for each in shots}
+    return Splits(prompting, *([question(*each) for each in part if each[0].id not in shown] for part in parts))
+
+
+def _examples(candidates: list[tuple[Prompt, str]], count: int) -> list[Prompt]:
+    """The shortest prompts, which cost least; one of each group before a second of any."""
+    taken: defaultdict[str, int] = defaultdict(int)
+    ranked = []
+    for prompt, group in sorted(candidates, key=lambda each: (len(str(each[0])), each[0].id)):
+        taken[group] += 1
+        ranked.append((taken[group], prompt))
+    return [prompt for _, prompt in sorted(ranked, key=lambda each: each[0])[:count]]
+
+
+def _completion(prompt: Prompt, prompting: Prompting) -> str:
+    """A `completion` as it is typed, as in training; or else the first alias, set off from the prompt."""
+    typed = prompt.references()
+    if prompting.as_chat:
+        return (typed or prompt.aliases())[0].strip()
+    if typed:
+        return typed[0].rstrip()
+    return " " * (not prompting.fill(str(prompt))[-1].isspace()) + prompt.aliases()[0].strip()
+
+
+def _cell(prompt: Prompt, name: str) -> str:
+    row = prompt.rows[0]
+    value = row.get(find_column(name, row) or name)
+    if value is None or not str(value).strip():
+        raise SetupError(f"{prompt.where}: there is no value for `{name}` among {list(row)}.")
+    return str(value).strip()

@@ -1,0 +1,104 @@
+"""A calibration from start to end."""
+
+from contextlib import closing
+from dataclasses import asdict
+from typing import Any
+
+from ...errors import refuse
+from ...reporting.results import STUDY, STUDY_FILE
+from ...sampling.index import SampleIndex
+from ..drawing import Drawing
+from ..memo import Memo
+from ..output import prepare_folder, replacing_result
+from ..setup import join_ranks, read_prompts
+from ..subject import Subject
+from .config import CalibrationConfig
+from .evaluation import Evaluation
+from .findings import BASELINES, Method, compare_measures, compare_methods, notes_on
+from .fitting import fit_each_loss
+from .judging import GREEDY, Judge, Judged
+from .questions import Question, Splits, split_questions
+from .rules import threshold_for
+from .saving import describe, save_calibration
+from .selection import abstention_steps, best_loss, best_rule, brier_of
+
+
+def calibrate(config: CalibrationConfig) -> dict[str, Any] | None:
+    """Writes `calibration.json` and `calibration_study.json`, and returns the latter on the first rank.
+
+    See docs/calibration.md.
+    """
+    refuse(config.problems())
+    ranks = join_ranks()
+    prepare_folder(config, STUDY_FILE, ranks)
+    with ranks.main_process_first():
+        splits = split_questions(read_prompts(config), config)
+        subject, judge = Subject(config, splits.prompting.as_chat, ranks), Judge(config, ranks.device)
+
+    with closing(SampleIndex()) as index:
+        drawing, memo = Drawing(config, subject, index, ranks), Memo(config, ranks)
+
+        def judged(questions: list[Question], taus: list[float]) -> Judged:
+            counts = dict.fromkeys([*taus, *BASELINES], config.num_samples)
+            drawing.fill([each.prompt for each in questions], counts | {GREEDY: 1})
+            return judge(questions, list(counts), index, memo)
+
+        fits = fit_each_loss(subject, splits.fit, memo)
+        fits = {loss: fit for loss, fit in fits.items() if config.fit_loss in (None, loss)}
+        validation = judged(splits.validation, [fit.tau for fit in fits.values()])
+        by_loss = {
+            loss: validation.answers[fit.tau, best_rule(validation, fit.tau, config.measure)]
+            for loss, fit in fits.items()
+        }
+        loss = best_loss(by_loss)
+        test = judged(splits.test, [fits[loss].tau])
+    if not ranks.is_main_process:
+        return None
+
+    saved = Method.chosen_on(validation, "fitted", fits[loss].tau, config.measure, config.isotonic)
+    steps = abstention_steps(*saved.on(validation))
+    study = {
+        "name": config.name,
+        "source": config.model_name_or_path,
+        "tau": saved.tau,
+        "loss": loss,
+        "fits": {
+            name: asdict(fits[name]) | {"brier": brier_of(each), "accuracy": float(each.correct.mean())}
+            for name, each in by_loss.items()
+        },
+        **_test_results(config, splits, saved, steps, validation, test),
+        "notes": [*notes_on(fits, saved, splits, test), *(judge.verifier.notes() if judge.verifier else ())],
+    }
+    calibration = describe(config, subject, judge, splits, saved, steps)
+    with replacing_result(config.folder, STUDY_FILE, STUDY, study):
+        study["notes"] += save_calibration(config, calibration)
+    return study
+
+
+def _test_results(
+    config: CalibrationConfig, splits: Splits, saved: Method, steps: Any, validation: Judged, test: Judged
+) -> dict[str, Any]:
+    evaluation, (confidence, correct) = Evaluation([each.group for each in splits.test]), saved.on(test)
+    abstention = None
+    if config.max_error_rate is not None:
+        step = threshold_for(steps, config.max_error_rate)
+        abstention = {
+            "max_error_rate": config.max_error_rate,
+            "lowest_error_rate": steps[-1]["error_rate"],
+            "validation": step,
+            "test": step and evaluation.abstaining(confidence, correct, step["threshold"]),
+        }
+    given = zip(splits.test, test.answers[saved.tau, saved.rule].texts, confidence, correct, strict=True)
+    return {
+        "num_questions": {name: len(getattr(splits, name)) for name in ("fit", "validation", "test")},
+        "num_test_groups": evaluation.num_groups,
+        **{name: getattr(config, name) for name in ("group_column", "num_samples", "clustering", "grader")},
+        "methods": compare_methods(saved, config, validation, test, evaluation),
+        "measures": list(compare_measures(saved.tau, validation, test, evaluation)),
+        "greedy_accuracy": float(test.greedy_correct.mean()),
+        "abstention": abstention,
+        "answers": [
+            {"question": q.text, "aliases": q.aliases, "answer": text, "confidence": float(c), "correct": bool(right)}
+            for q, text, c, right in given
+        ],
+    }

@@ -1,0 +1,28 @@
+"""What every study does first: join the other ranks, and read its prompts."""
+
+from datetime import timedelta
+from pathlib import Path
+
+from accelerate import PartialState
+from datasets import load_dataset
+
+from ..data.files import read_rows
+from ..data.prompts import Prompt, gather_prompts, held_out_prompts
+from ..errors import SetupError
+from ..ranks import has_accelerator
+from .config import StudyConfig
+
+
+def join_ranks() -> PartialState:
+    # Ranks can finish far apart, since their samples differ in length.
+    return PartialState(cpu=not has_accelerator(), timeout=timedelta(days=1))
+
+
+def read_prompts(config: StudyConfig) -> list[Prompt]:
+    if config.eval_file:
+        return gather_prompts(read_rows(Path(config.eval_file).expanduser()), config.renamed_columns)
+    try:
+        rows = load_dataset(config.dataset_name, config.dataset_config, split=config.dataset_test_split)
+    except (OSError, ValueError) as error:
+        raise SetupError(f"The data set {config.dataset_name} cannot be loaded: {error}") from None
+    return held_out_prompts(rows, config.renamed_columns)
