@@ -7,7 +7,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 .PHONY: demo test lint
 
 demo: .venv/.installed
-	$(BIN)/trl-coverage demo
+	$(BIN)/trl-coverage demo --overwrite_output_dir
 
 test: .venv/.installed
 	$(BIN)/pytest -n 2 --dist loadgroup
@@ -16,6 +16,7 @@ lint: .venv/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # torch goes first: DeepSpeed's build looks for it.
 .venv/.installed: pyproject.toml constraints.txt

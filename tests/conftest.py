@@ -19,6 +19,8 @@ os.environ.update(
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
+from trl_coverage.terminal import warn_once  # noqa: E402
+
 from .support.commands import python  # noqa: E402
 from .support.data import write_jsonl  # noqa: E402
 from .support.models import save_tiny_model  # noqa: E402
@@ -55,6 +57,7 @@ def nli():
 def isolated(tmp_path, monkeypatch):
     """Each test runs in its own folder, and recipes' `env` blocks do not outlive it."""
     monkeypatch.chdir(tmp_path)
+    warn_once.cache_clear()
     before = dict(os.environ)
     yield
     os.environ.clear()

@@ -12,8 +12,8 @@ from scipy import integrate, stats
 from trl_coverage.metrics import best_schedule, conditions, mixing_helps, turn_temperature, two_strata
 from trl_coverage.metrics.schedules import schedule_pass
 from trl_coverage.reporting.budget import budget_section
-from trl_coverage.studies.budget import Outcomes, study_budgets
-from trl_coverage.studies.conditions import check_conditions
+from trl_coverage.studies.sweep.budget import Outcomes, study_budgets
+from trl_coverage.studies.sweep.conditions import check_conditions
 
 RISING, FALLING = {"easy": (0.6, 0.4), "hard": (0.1, 0.2)}, {"easy": (0.45, 0.12), "hard": (0.2, 0.48)}
 GRID = np.arange(11) / 10

@@ -148,7 +148,9 @@ def test_a_login_is_found_in_the_settings_or_in_netrc(tmp_path):
 
 def test_without_a_login_the_run_is_recorded_offline_with_a_sync_command(wandb_folder, capsys):
     os.environ["NETRC"] = "absent"
-    with recording(wandb.Settings(mode="online", base_url="http://localhost:1"), "project", "name") as recorded:
+    with recording(
+        "project", "name", settings=wandb.Settings(mode="online", base_url="http://localhost:1")
+    ) as recorded:
         assert recorded.offline
     printed = capsys.readouterr().out
     assert "No W&B login" in printed and f"wandb sync {next(wandb_folder.glob('offline-run-*'))}" in printed

@@ -16,6 +16,7 @@ from trl_coverage.data.files import read_rows
 from trl_coverage.data.loading import load_file, select_columns
 from trl_coverage.errors import SetupError
 
+from .support.commands import run
 from .support.data import as_chat, shared_file, write_jsonl
 
 SFT, DPO = sft_columns({}, "text"), preference_columns({}, ())
@@ -114,11 +115,20 @@ def test_a_text_prompt_beside_whole_conversations_is_left_out():
         ("a.csv", 'prompt,completion\na,"b\nc,d\n', "line 2: not valid CSV"),
         ("a.csv", "My data\nprompt,completion\na,b\n", "header must be the first line"),
         ("a.csv", "mr,ref\na,b\n", r"\['mr', 'ref'\].*`prompt_column`, `completion_column`"),
-        ("a.csv", "prompt,completion\né,b\n".encode("cp1252"), "not UTF-8"),
+        ("a.csv", "prompt,completion\né,b\n".encode("cp1252"), "a.csv, line 2 is not UTF-8"),
+        ("a.csv", "prompt,completion\na,b\n".encode("utf-16-le"), "line 1 is not UTF-8"),
+        ("a.csv", "My data,,\n,,\nprompt,completion,id\na,b,1\n", "line 1: 'My data,,' names one column.*title"),
+        ("a.csv", "My data\nprompt;completion\na;b\n", r"\['My data'\] \(if that is a title"),
+        ("a.csv", "Exported 1 May, 2020\nprompt,completion,id\na,b,1\n", "header on line 1.*no title above"),
+        ("a.csv", "prompt,completion\na,b\nc", "line 3: 1 fields.*cut off"),
+        ("a.csv", "Prompt,PROMPT,completion\na,b,c\n", "could be `prompt`"),
+        ("a.csv.gz", gzip.compress(as_csv(ROWS).encode())[:-12], "cut off or damaged"),
+        ("a.jsonl", JSONL + '{"prompt": "a", "completion": "\\ud83d"}', "line 8: .* half of a character"),
+        ("a.jsonl", json.dumps(as_chat({"prompt": "a", "completion": " "})), "line 1: `completion` ends in an empty"),
         ("a.csv", "prompt,completion\na,b\n".encode("utf-16"), "not UTF-8"),
         ("a.parquet", "not parquet", "cannot be read"),
     ],
-    ids=range(17),
+    ids=range(26),
 )
 def test_a_broken_file_is_explained(name, content, message):
     with pytest.raises(SetupError, match=message):
@@ -130,7 +140,9 @@ def test_a_prompt_column_under_another_name_is_not_silently_dropped():
         load("a.csv", "question,chosen,rejected\nq,It is yes,It is no\nr,yes,no\n", DPO)
 
 
-def test_e2e_as_published():
+def test_e2e_as_published(tiny):
+    columns = {"prompt_column": "mr", "completion_column": "ref", "output_dir": "out", "max_steps": 1}
+    run("sft", model_name_or_path=tiny, train_file=str(shared_file("raw/e2e_devset_head.csv")), **columns)
     wanted = sft_columns({"prompt": "mr", "completion": "ref"}, "text")
     rows = load_file(shared_file("raw/e2e_devset_head.csv"), wanted)
     assert len(rows) == 1146 and rows[0]["prompt"].startswith("name[Alimentum]")

@@ -10,13 +10,16 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
+from peft import PeftModel
 from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM
 
 from trl_coverage.cli.main import main
 
 from .support.commands import history, on_two_ranks, write_recipe
 from .support.data import completions, pairs, write_jsonl
-from .support.models import save_trained_adapter
+from .support.models import logits, save_trained_adapter
 from .support.training import PLAIN, relative_error
 from .support.wandb_file import offline_runs
 
@@ -121,6 +124,7 @@ def together(request, recipes, tmp_path_factory):
     variants = [(name, name, []) for name in recipes] + [
         ("truncr", "adam", ["--optim", "adamw_torch"]),
         ("truncr", "resumed", ["--optim", "adamw_torch", "--resume_from_checkpoint", "adam/checkpoint-2"]),
+        ("truncr", "diverged", ["--learning_rate", "1e38", "--save_steps", "1"]),
         ("adapter", "unmeasured", ["--coverage_eval", "false"]),
         ("cal_dpo", "stopped", ["--drift_threshold", "1e9", "--drift_stop", "--report_to", "none"]),
     ]
@@ -165,6 +169,22 @@ def test_ranks_measure_the_precision_and_recall_that_one_process_does(together, 
         expected = history(alone / name, key)
         assert list(expected) == [2, 4] and max(expected.values()) > 0
         assert history(together[1] / name, key) == pytest.approx(expected), key
+
+
+def test_a_fresh_load_of_the_saved_adapter_gives_one_processs_logits(together, alone, tiny):
+    loaded = [
+        PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(tiny), f / "adapter")
+        for f in (together[1], alone)
+    ]
+    torch.testing.assert_close(*map(logits, loaded), rtol=0, atol=1e-3)
+    with loaded[0].disable_adapter():
+        assert not torch.allclose(logits(loaded[0]), logits(loaded[1]), atol=1e-2)
+
+
+def test_all_ranks_stop_on_a_non_finite_step(together):
+    assert together[2].count("Training stopped, and no checkpoint holds that step") == 2
+    for path in (together[1] / "diverged").rglob("*.safetensors"):
+        assert all(each.isfinite().all() for each in load_file(path).values())
 
 
 def test_measuring_leaves_training_bit_identical(together):

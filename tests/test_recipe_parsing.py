@@ -2,12 +2,16 @@
 
 import os
 from pathlib import Path
+from typing import get_type_hints
 
 import pytest
 from transformers import PreTrainedModel
+from trl import ModelConfig
 
+from trl_coverage import CalibrationConfig, SweepConfig
 from trl_coverage.cli import dpo, sft
 from trl_coverage.cli.main import main
+from trl_coverage.cli.recipe import parse_recipe
 from trl_coverage.cli.training import read_training_recipe
 
 from .support.commands import write_recipe
@@ -60,6 +64,23 @@ def test_values_take_their_fields_type(text, expected):
 )
 def test_a_flag_beats_the_file_even_at_the_default(text, flags, expected):
     assert parse(text, *flags.split())[text.split(":")[0]] == expected
+
+
+@pytest.mark.parametrize("kind", [sft.JOB.config, dpo.JOB.config, ModelConfig, SweepConfig, CalibrationConfig])
+def test_scientific_notation_is_a_float_in_every_float_field(kind):
+    names = [name for name, hint in get_type_hints(kind).items() if "float" in str(hint) and "dict" not in str(hint)]
+    Path("recipe.yaml").write_text("".join(f"{name}: 5e-7\n" for name in names))
+    values = parse_recipe("any", [kind], ["--config", "recipe.yaml"]).values
+    assert names and [name for name in names if values.get(name) not in (5e-7, [5e-7])] == []
+
+
+@pytest.mark.parametrize(("command", "ours"), [("sft", "--trunc_fraction"), ("dpo", "--drift_stop")])
+def test_help_lists_our_options_before_trls(capsys, command, ours):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    first, later = capsys.readouterr().out.split("options of TRL and transformers:")
+    assert all(f"  {each} " in first for each in ("--config", "--train_file", "--loss_type", ours))
+    assert "  --learning_rate " in later and "  --learning_rate " not in first
 
 
 def test_a_flag_replaces_the_recipes_source_of_data():
@@ -137,7 +158,7 @@ def test_all_bad_keys_and_values_are_reported_at_once(failure):
         ({"deepspeed": "gone.json"}, "there is no file gone.json"),
         ({"chat_template_path": "gone.jinja"}, "there is no file gone.jinja"),
         ({"assistant_only_loss": True}, "needs conversational data"),
-        ({"resume_from_checkpoint": True}, "no complete checkpoint"),
+        ({"resume_from_checkpoint": "absent"}, "not a complete checkpoint"),
         ({"load_best_model_at_end": True}, "save and eval strategy"),
         ({"datasets": [{"paht": "x"}]}, "a mapping with keys among path"),
         ({"metric_for_best_model": "eval_recall"}, "needs `coverage_eval: true`"),

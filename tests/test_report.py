@@ -10,8 +10,8 @@ from scipy import stats
 
 from trl_coverage.cli.demo import Size, demonstrate
 from trl_coverage.cli.main import main
-from trl_coverage.studies.sweep import run_sweep
-from trl_coverage.studies.sweep_config import SweepConfig
+from trl_coverage.studies.sweep.config import SweepConfig
+from trl_coverage.studies.sweep.run import run_sweep
 from trl_coverage.tasks.multiplication import Multiplication
 
 from .support.commands import run

@@ -53,7 +53,11 @@ def each_path(request, monkeypatch):
 def test_first_tokens_follow_the_softmax_despite_the_models_generation_config(each_path, temperature):
     model = make_model()
     distorting = {"top_k": 3, "top_p": 0.5, "repetition_penalty": 5.0, "suppress_tokens": [7], "min_new_tokens": 3}
-    model.generation_config = saved = GenerationConfig(do_sample=True, temperature=0.1, eos_token_id=0, **distorting)
+    model.generation_config = GenerationConfig(do_sample=True, temperature=0.1, eos_token_id=0, **distorting)
+    model.save_pretrained("saved")
+    model = AutoModelForCausalLM.from_pretrained("saved")
+    saved = model.generation_config
+    assert saved.top_k == 3
     options = {"temperatures": [temperature], "num_samples": 6000, "max_new_tokens": 1, "batch_size": 3000}
     tokens = [each.token_ids[0] for each in sample(model, TOKENIZER, ["abcdefgh"], **options)]
     assert_fits(tokens, (next_logits(model, TOKENIZER("abcdefgh")["input_ids"]) / temperature).softmax(0))

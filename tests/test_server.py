@@ -14,7 +14,7 @@ import pytest
 from transformers import AutoModelForCausalLM
 
 from trl_coverage import sample
-from trl_coverage.studies import server
+from trl_coverage.studies.sweep import server
 
 from .support.commands import free_port
 from .support.data import write_jsonl

@@ -3,13 +3,14 @@
 import pytest
 import torch
 from datasets import Dataset
+from tokenizers.processors import TemplateProcessing
 from trl import SFTConfig, SFTTrainer
 
 from trl_coverage import CoverageSFTConfig
 
 from .support import oracle
 from .support.data import as_chat, completions
-from .support.models import lora, save_tiny_model
+from .support.models import CHAT_TEMPLATE, lora, make_tokenizer, save_tiny_model
 from .support.training import PLAIN, assert_same_steps, chunks, gradients_of, logged, sft
 
 ROWS = completions(28)  # three steps of eight, then a short one
@@ -162,3 +163,15 @@ def test_stock_losses_equal_stock_trl_and_without_sharing_exactly(tiny, options,
     assert_same_steps(gradients_of(ours), gradients_of(stock), tolerance)
     for key in ("loss", "entropy", "mean_token_accuracy", "num_tokens"):
         assert logged(ours, key) == pytest.approx(logged(stock, key), rel=10 * tolerance, abs=0)
+
+
+@pytest.mark.parametrize("chat", [False, True])
+def test_a_start_token_is_added_once_as_in_stock_trl(tiny, chat):
+    tokenizer = make_tokenizer("<unk>" + CHAT_TEMPLATE)
+    tokenizer.backend_tokenizer.post_processor = TemplateProcessing(single="<unk> $A", special_tokens=[("<unk>", 1)])
+    rows = [as_chat(row) if chat else row for row in ROWS[:4]]
+    ours, stock = (
+        sft(tiny, rows, processing_class=tokenizer, **kinds).train_dataset["input_ids"]
+        for kinds in ({}, {"trainer": SFTTrainer, "config": SFTConfig})
+    )
+    assert list(ours) == list(stock) and [ids.count(1) for ids in ours] == [1] * 4

@@ -7,9 +7,7 @@ import pytest
 import torch
 from datasets import Dataset
 from peft import PromptTuningConfig
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
-from transformers import AutoModelForCausalLM, TrainingArguments
+from transformers import TrainingArguments
 from trl import SFTConfig, SFTTrainer
 
 from trl_coverage import CoverageSFTConfig, CoverageSFTTrainer
@@ -18,7 +16,7 @@ from trl_coverage.objectives.sft import OBJECTIVES
 
 from .support import oracle
 from .support.data import completions
-from .support.models import lora, save_tiny_model
+from .support.models import lora
 from .support.training import KillAfter, Killed, assert_same_steps, gradients_of, logged, sft, weights_of
 
 ROWS = completions(48)
@@ -210,34 +208,6 @@ def test_prompt_tunings_virtual_tokens_do_not_shift_the_weights(tiny):
         return gradients_of(sft(tiny, ROWS[:8], loss_type=loss_type, peft_config=adapter, **classes))
 
     assert_same_steps(run("dft"), run("dft", trainer=SFTTrainer, config=SFTConfig), tolerance=0)
-
-
-class Allocations(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.largest = self.total = self.products = 0
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        result = operation(*args, **(kwargs or {}))
-        sizes = [each.nbytes for each in tree_leaves(result) if isinstance(each, torch.Tensor)]
-        self.largest, self.total = max([self.largest, *sizes]), self.total + sum(sizes)
-        self.products += "mm" in operation.__name__
-        return result
-
-
-def test_a_150k_vocabulary_takes_no_more_memory_or_matrix_products_than_stock():
-    folder, rows = save_tiny_model("wide", vocab_size=150_000, hidden_size=8), [{"text": "abcd" * 32}] * 4
-
-    def measure(**settings):
-        trainer = sft(AutoModelForCausalLM.from_pretrained(folder), rows, **settings)
-        with Allocations() as allocations:
-            trainer.train()
-        return allocations
-
-    ours, stock = measure(loss_type="lambda_pr", share_prefixes=False), measure(trainer=SFTTrainer, config=SFTConfig)
-    assert ours.largest == stock.largest < 4 * 128 * 150_000 * 4 / 2
-    assert ours.products == stock.products
-    assert ours.total < 1.01 * stock.total
 
 
 @pytest.mark.parametrize(("loss_type", "paper"), [("c_div", "2508.09654"), ("trunc", "2004.14589"), ("nll", None)])

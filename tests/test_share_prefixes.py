@@ -120,6 +120,12 @@ def test_stock_dpo_set_ups_over_two_epochs(tiny, settings):
     ("model_type", "options", "settings", "reason"),
     [
         ("mistral", {"sliding_window": 8}, {}, "longer than the attention window of 8"),
+        (
+            "mixtral",
+            {"sliding_window": 8, "layer_types": ["full_attention"] * 2, "num_local_experts": 2},
+            {},
+            "window of 8",
+        ),
         ("gemma3_text", {"sliding_window": 8, "head_dim": 8}, {}, "attention window"),
         ("mamba", {}, {}, "`mamba` is not known"),
         ("lfm2", {"layer_types": ["conv", "full_attention"]}, {}, "`lfm2` is not known"),

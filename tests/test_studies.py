@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 
 from trl_coverage.cli.main import main
 from trl_coverage.metrics.reshape import PER_RESPONSE
-from trl_coverage.studies import analysis
+from trl_coverage.studies.sweep import analysis
 
 from .support.commands import run
 from .support.data import write_jsonl

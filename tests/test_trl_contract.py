@@ -5,6 +5,7 @@ import re
 from dataclasses import fields
 
 import pytest
+from transformers import Trainer
 from trl import DPOConfig, DPOTrainer, SFTTrainer
 from trl.trainer import utils as trainer_utils
 
@@ -28,8 +29,10 @@ def overrides(ours, stock):
 )
 def test_each_override_matches_a_stock_method_and_is_called(tiny, ours, stock, hooks):
     expected, called = overrides(ours, stock), set()
-    assert {name for name, value in vars(hooks).items() if inspect.isfunction(value)} <= expected
-    for name in expected:
+    assert {
+        name for name, value in (vars(hooks) | vars(_trl.TrainerHooks)).items() if inspect.isfunction(value)
+    } <= expected
+    for name in expected - {"_run_epoch", "training_step"}:  # these pass all their arguments on
         assert list(inspect.signature(getattr(ours, name)).parameters) == list(
             inspect.signature(getattr(stock, name)).parameters
         )
@@ -43,10 +46,11 @@ def test_each_override_matches_a_stock_method_and_is_called(tiny, ours, stock, h
 
     spied = type("Spied", (ours,), {name: spy(name) for name in expected})
     if ours is CalDPOTrainer:
-        dpo(tiny, pairs(4), trainer=spied, precompute_ref_log_probs=True).train()
+        dpo(tiny, pairs(4), trainer=spied, precompute_ref_log_probs=True, save_strategy="epoch").train()
     else:
-        sft(tiny, completions(4), trainer=spied).train()
-    assert called == expected
+        sft(tiny, completions(4), trainer=spied, save_strategy="epoch").train()
+    assert "self._push_from_checkpoint(" in inspect.getsource(Trainer._save_checkpoint)  # to call it needs the Hub
+    assert called == expected - {"_push_from_checkpoint"}
 
 
 def test_the_attributes_that_we_set_exist(tiny):

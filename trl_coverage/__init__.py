@@ -1,4 +1,4 @@
-"""Recall-oriented SFT losses, Cal-DPO and reward-drift monitoring for TRL."""
+"""Recall-oriented SFT losses, Cal-DPO, and sampling temperatures chosen from evidence, for TRL."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from .studies.calibration.calibrated import load_calibrated as load_calibrated
     from .studies.calibration.config import CalibrationConfig as CalibrationConfig
     from .studies.calibration.run import calibrate as calibrate
+    from .studies.sweep.config import SweepConfig as SweepConfig
+    from .studies.sweep.run import run_sweep as run_sweep
     from .trainers.dpo import CalDPOTrainer as CalDPOTrainer
     from .trainers.dpo_config import CalDPOConfig as CalDPOConfig
     from .trainers.sft import CoverageSFTTrainer as CoverageSFTTrainer
@@ -26,9 +28,11 @@ _MODULES = {
     "CoverageSFTTrainer": ".trainers.sft",
     "PrecisionRecallCallback": ".callbacks.precision_recall",
     "RewardDriftCallback": ".callbacks.reward_drift",
+    "SweepConfig": ".studies.sweep.config",
     "calibrate": ".studies.calibration.run",
     "load_calibrated": ".studies.calibration.calibrated",
     "reshape_texts": ".sampling.forcing",
+    "run_sweep": ".studies.sweep.run",
     "sample": ".sampling.sampler",
     "share_prefixes": ".prefixes.sharing",
 }

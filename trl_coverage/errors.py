@@ -37,7 +37,7 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 def missing_extra(feature: str, module: str, extra: str) -> Iterator[str]:
     if find_spec(module) is None:
-        yield f'{feature} needs {module}. From the checkout, run: pip install ".[{extra}]"'
+        yield f'{feature} needs {module}. Run: pip install "trl-coverage[{extra}]"'
 
 
 @contextmanager

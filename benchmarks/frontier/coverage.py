@@ -7,8 +7,8 @@ import numpy as np
 
 from trl_coverage.errors import TrainingError
 from trl_coverage.metrics.frontier import weights_at_precision
-from trl_coverage.studies.sweep import run_sweep
-from trl_coverage.studies.sweep_config import SweepConfig
+from trl_coverage.studies.sweep.config import SweepConfig
+from trl_coverage.studies.sweep.run import run_sweep
 
 from .candidates import CANDIDATES
 from .training import read_rows, series, sft_trainer

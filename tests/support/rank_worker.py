@@ -33,7 +33,7 @@ def run(plan):
 
     Trainer.end = end
     for command in plan["commands"]:
-        assert main(command) == 0
+        assert main(command) == ("diverged" in command)
     torch.distributed.destroy_process_group()
 
 

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from trl_coverage.cli.main import main
-from trl_coverage.studies.sweep import run_sweep
-from trl_coverage.studies.sweep_config import SweepConfig
+from trl_coverage.studies.sweep.config import SweepConfig
+from trl_coverage.studies.sweep.run import run_sweep
 
 from .commands import write_recipe
 

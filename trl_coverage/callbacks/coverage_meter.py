@@ -36,7 +36,10 @@ class CoverageMeter:
         self.temperature, self.num_samples = float(settings.coverage_temperature), settings.coverage_num_samples
         self.decoding = Decoding(settings.coverage_max_new_tokens, stop_strings(settings.coverage_stop or ()), seed)
         self.statistics = Statistics(reshape=settings.coverage_leakage)
-        refuse([*settings.coverage_problems()] or [*self.decoding.problems(), *grid_problems([self.temperature], 1)])
+        refuse(
+            [*settings.coverage_problems()]
+            or [*self.decoding.problems(), *grid_problems([self.temperature], self.num_samples)]
+        )
         with keeping_random_state():
             self.scorer = choose_scorer(
                 prompts,
@@ -53,7 +56,7 @@ class CoverageMeter:
         encoded = [sampler.encode(prompt.content, prompt.template_kwargs) for prompt in self.prompts]
         return [
             Request(at, encoded[at], self.prompts[at].id, self.temperature, n)
-            for at in sorted(range(len(encoded)), key=lambda at: len(encoded[at]))
+            for at in sampler.order(encoded)
             for n in range(self.num_samples)
         ]
 

@@ -12,11 +12,12 @@ import wandb
 from ..data.prompts import Prompt, held_out_prompts
 from ..errors import SetupError
 from ..models import tokenizer_of
-from ..reporting.trackers import before_the_summary, is_run_summary, log_media, log_scalars, wandb_run
+from ..reporting.trackers import before_the_summary, is_run_summary, log_media, log_scalars, shield_from_wandb
 from ..sampling.sampler import Sampler
 from ..scoring.base import recall_of
 from ..scoring.embedding import DEFAULT_EMBEDDING_MODEL
 from ..scoring.verifiers import Verifier
+from ..terminal import printable
 from .coverage_meter import CoverageMeter, Measurement
 from .precision_recall_settings import CoverageEvalSettings
 
@@ -70,6 +71,7 @@ class PrecisionRecallCallback(TrainerCallback):
             )
             meter = CoverageMeter(_prompts(trainer, eval_dataset), settings, trainer.args.seed)
         self.trainer, self.meter, self.steps = trainer, meter, steps
+        shield_from_wandb(trainer)
         meter.requests(Sampler(trainer.model, trainer.processing_class, meter.decoding))  # a bad prompt fails now
         self._latest: tuple[int, dict[str, float]] = (-1, {})
         self._began: float | None = None
@@ -109,8 +111,8 @@ class PrecisionRecallCallback(TrainerCallback):
         metrics = {f"eval_{name}": value for name, value in measurement.figures.items()}
         self._latest = state.global_step, metrics
         log_scalars(self.trainer, metrics)
-        if (run := wandb_run(self.trainer)) and measurement.scores:
-            log_media(run, state.global_step, self._media(measurement))
+        if measurement.scores:
+            log_media(self.trainer, lambda: self._media(measurement))
         if self.trainer.is_world_process_zero():
             self._tell(measurement, time.perf_counter() - started)
         return metrics
@@ -126,7 +128,7 @@ class PrecisionRecallCallback(TrainerCallback):
             lines.append(f"The verifier gave None for {left_out} of {len(meter.prompts)} prompts, which are left out.")
         new = [line for line in [*lines, *meter.scorer.notes()] if line not in self._told]
         self._told.update(new)
-        print("\n  ".join([f"Coverage evaluation: {cost}", *new]), flush=True)
+        print(printable("\n  ".join([f"Coverage evaluation: {cost}", *new])), flush=True)
 
     def _media(self, measurement: Measurement) -> dict[str, Any]:
         rows = [

@@ -15,7 +15,15 @@ import wandb
 
 from ..errors import SetupError, refuse
 from ..metrics.drift import drift_metrics
-from ..reporting.trackers import before_the_summary, is_run_summary, log_media, log_scalars, wandb_run
+from ..reporting.trackers import (
+    before_the_summary,
+    is_run_summary,
+    log_media,
+    log_scalars,
+    shield_from_wandb,
+    wandb_run,
+)
+from ..reporting.wandb_runs import despite_wandb
 from .probe import Probe
 from .stored_state import restore, store
 
@@ -72,6 +80,7 @@ class RewardDriftCallback(TrainerCallback):
             raise SetupError(f"`RewardDriftCallback` needs a `DPOTrainer`; got {type(trainer).__name__}.")
         refuse(drift_problems(steps, num_pairs, threshold, patience))
         self.trainer = trainer
+        shield_from_wandb(trainer)
         self.steps, self.num_pairs = steps, num_pairs
         self.threshold, self.patience, self.stop = threshold, patience, stop
         self._probe_of_run: tuple[TrainerState, Probe] | None = None
@@ -118,8 +127,7 @@ class RewardDriftCallback(TrainerCallback):
         metrics = drift_metrics(ratios, probe.rewards, probe.lengths[:, 0], self.trainer.args.beta)
         progress.last_step = state.global_step
         log_scalars(self.trainer, metrics)
-        if run := wandb_run(self.trainer):
-            log_media(run, state.global_step, self._media(probe, ratios))
+        log_media(self.trainer, lambda: self._media(probe, ratios))
 
         progress.probes_below = progress.probes_below + 1 if metrics["drift/chosen_per_token"] < self.threshold else 0
         if progress.probes_below >= self.patience and not progress.alerted:
@@ -153,4 +161,5 @@ class RewardDriftCallback(TrainerCallback):
         if state.is_world_process_zero:
             logger.warning(message)
         if run := wandb_run(self.trainer):
-            run.alert(title="Reward drift", text=message, level="WARN")
+            with despite_wandb():
+                run.alert(title="Reward drift", text=message, level="WARN")

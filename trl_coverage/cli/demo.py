@@ -10,10 +10,12 @@ from datasets import Dataset
 from transformers.utils.logging import disable_progress_bar
 
 from ..errors import SetupError
-from ..reporting.report import build_report, print_report, write_report
+from ..reporting.report import build_report
 from ..reporting.results import read_runs
-from ..studies.sweep import run_sweep
-from ..studies.sweep_config import SweepConfig
+from ..reporting.to_folder import write_report
+from ..reporting.to_terminal import print_report
+from ..studies.sweep.config import SweepConfig
+from ..studies.sweep.run import run_sweep
 from ..tasks.multiplication import END, PROMPT, TOKENS_PER_SAMPLE, Multiplication
 from ..trainers.sft import CoverageSFTTrainer
 from ..trainers.sft_config import CoverageSFTConfig
@@ -40,7 +42,13 @@ def run(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="trl-coverage demo", description=__doc__)
     parser.add_argument("--output_dir", type=Path, default=Path("runs/demo"), help="Default: %(default)s")
     parser.add_argument("--seed", type=int, default=0, help="Seeds the data, the weights and the samples.")
+    parser.add_argument("--overwrite_output_dir", action="store_true", help="Replace a finished demo in that folder.")
     options = parser.parse_args(argv)
+    if (options.output_dir / "report.html").exists() and not options.overwrite_output_dir:
+        raise SetupError(
+            f"{options.output_dir} holds a finished run: open its report.html. To run again, choose another "
+            "`--output_dir`, or add `--overwrite_output_dir`."
+        )
     demonstrate(options.output_dir, options.seed, Size())
 
 

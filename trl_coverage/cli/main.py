@@ -1,10 +1,12 @@
 """Choosing the command. Nothing heavy is imported until one is chosen."""
 
 import argparse
+import errno
 import sys
 from importlib import import_module
 
 from ..errors import SetupError, TrainingError
+from ..terminal import printable
 
 COMMANDS = {
     "sft": "Fine-tune with a coverage objective",
@@ -27,6 +29,12 @@ def main(argv: list[str] | None = None) -> int:
     try:
         import_module(f".{command}", __package__).run(argv[1:])
     except (SetupError, TrainingError) as error:
-        print(f"trl-coverage {command}: error: {error}", file=sys.stderr)
+        print(f"trl-coverage {command}: error: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, SetupError) else 1
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        advice = "What was finished is intact. Make room, and run the same command to carry on."
+        print(f"trl-coverage {command}: error: {error.strerror}. {advice}", file=sys.stderr)
+        return 1
     return 0

@@ -10,6 +10,7 @@ from typing import Any, NoReturn, TypeVar, get_args, get_type_hints
 from trl import TrlParser
 
 from ..errors import SetupError
+from ..fields import own_fields
 from .field_types import convert
 from .recipe_file import read_recipe
 from .unknown_keys import explain
@@ -18,6 +19,7 @@ T = TypeVar("T")
 
 # Fields that take more than their annotation admits.
 _WIDER_TYPES = {"resume_from_checkpoint": bool | str | None, "fsdp": bool | str | list[str] | None}
+_WITH_LINE_BREAKS = {"stop", "coverage_stop", "prompt_template"}  # which a shell makes hard to type
 
 
 @dataclass
@@ -59,6 +61,9 @@ def parse_recipe(command: str, kinds: Sequence[type], argv: list[str]) -> Recipe
         for name, field in by_name.items()
     }
     flags, stray = _parse_flags(command, kinds, types, argv)
+    for key in _WITH_LINE_BREAKS & set(flags):
+        typed = flags[key]
+        flags[key] = typed.replace("\\n", "\n") if isinstance(typed, str) else [t.replace("\\n", "\n") for t in typed]
     from_file = read_recipe(Path(flags.pop("config")).expanduser()) if "config" in flags else {}
 
     problems = list(_set_environment(from_file.pop("env", None) or {}))
@@ -72,10 +77,6 @@ def parse_recipe(command: str, kinds: Sequence[type], argv: list[str]) -> Recipe
             values[key] = convert(text, types[key], by_name[key].metadata.get("choices"))
         except ValueError as error:
             problems.append(f"`{key}` {error}")
-    for key in {"stop", "coverage_stop"} & set(flags):  # a shell makes a real line break hard to type
-        values[key] = [text.replace("\\n", "\n") for text in values.get(key) or ()]
-    if "prompt_template" in flags and "prompt_template" in values:
-        values["prompt_template"] = values["prompt_template"].replace("\\n", "\n")
     return Recipe(values, set(flags), defaults, problems)
 
 
@@ -87,6 +88,7 @@ def _parse_flags(
     parser.allow_abbrev = False
     parser.add_argument("--config", help="A YAML recipe. Every option here is also a key of it; flags win.")
     if {"-h", "--help"} & set(argv):
+        _list_ours_first(parser, {"help", "config", *(name for kind in kinds for name in own_fields(kind))})
         parser.parse_args(["--help"])
     for action in parser._actions:
         if bool in get_args(types.get(action.dest)) and action.nargs is None:
@@ -94,6 +96,14 @@ def _parse_flags(
         action.default, action.type, action.choices = argparse.SUPPRESS, None, None
     namespace, stray = parser.parse_known_args(argv)
     return {key: str(value) if isinstance(value, bool) else value for key, value in vars(namespace).items()}, stray
+
+
+def _list_ours_first(parser: argparse.ArgumentParser, ours: set[str]) -> None:
+    listed, theirs = parser._optionals._group_actions, parser.add_argument_group("options of TRL and transformers")
+    theirs._group_actions += [action for action in listed if action.dest not in ours]
+    listed[:] = sorted(
+        (each for each in listed if each.dest in ours), key=lambda each: each.dest not in ("help", "config")
+    )
 
 
 def _stray_problems(words: list[str], known: Any, command: str) -> Iterator[str]:

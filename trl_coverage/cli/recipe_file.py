@@ -1,15 +1,18 @@
 """Reading a YAML recipe without letting YAML guess the types: to it `no` is False, `007` is 7 and `5e-7` is text."""
 
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from ..data.names import plain_name
+from ..data.text import read_lines
 from ..errors import SetupError, refuse
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(yaml.CSafeLoader):  # unlike the Python one, it takes a tab after a colon
     """Inside free-form mappings there is no field type to go by, so `5e-7` is read as YAML 1.2 reads it."""
 
 
@@ -20,22 +23,19 @@ _Loader.add_implicit_resolver(
 
 def read_recipe(path: Path) -> dict[str, Any]:
     """Scalars, and the items of lists, stay the text that was typed. Null is None, and mappings are parsed."""
+    loader = _Loader("".join(read_lines(path)))
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            loader = _Loader(file)
-            root = loader.get_single_node()
-            if not isinstance(root, yaml.MappingNode):
-                raise SetupError(f"The recipe {path} must be a mapping, with one `key: value` per line.")
-            keys = [str(key.value) for key, _ in root.value]
-            refuse(f"{path} sets `{key}` more than once." for key in dict.fromkeys(keys) if keys.count(key) > 1)
-            loader.flatten_mapping(root)
-            return {str(key.value): _value(loader, node, as_text=key.value == "env") for key, node in root.value}
-    except UnicodeDecodeError:
-        raise SetupError(f"The recipe {path} is not UTF-8 text. Save it as UTF-8.") from None
-    except OSError as error:
-        raise SetupError(f"The recipe {path} cannot be read: {error.strerror}.") from None
+        root = loader.get_single_node()
+        if not isinstance(root, yaml.MappingNode):
+            raise SetupError(f"The recipe {path} must be a mapping, with one `key: value` per line.")
+        keys = Counter(plain_name(str(key.value)) for key, _ in root.value)
+        refuse(f"{path} sets `{key}` more than once." for key, count in keys.items() if count > 1)
+        loader.flatten_mapping(root)
+        nodes = {plain_name(str(key.value)): node for key, node in root.value}
+        return {key: _value(loader, node, as_text=key == "env") for key, node in nodes.items()}
     except yaml.YAMLError as error:
-        raise SetupError(f"The recipe is not valid YAML: {error}") from None
+        cause = " ".join(str(error).replace('in "<unicode string>",', "at").split())
+        raise SetupError(f"The recipe {path} is not valid YAML: {cause}. Indent with spaces, not tabs.") from None
 
 
 def _value(loader: _Loader, node: yaml.Node, as_text: bool = False) -> Any:

@@ -3,9 +3,12 @@
 import argparse
 from pathlib import Path
 
-from ..errors import refuse
-from ..reporting.report import build_report, log_report, print_report, write_report
-from ..reporting.results import read_runs
+from ..errors import SetupError, refuse
+from ..reporting.report import build_report
+from ..reporting.results import RUN_FILES, read_runs
+from ..reporting.to_folder import write_report
+from ..reporting.to_terminal import print_report
+from ..reporting.to_wandb import log_report
 
 
 def run(argv: list[str]) -> None:
@@ -29,6 +32,11 @@ def run(argv: list[str]) -> None:
     parser.add_argument("--report_to", choices=["none", "wandb"], default="none", help="Also log the report to W&B.")
     options = parser.parse_args(argv)
     refuse(f"`--precision` is a share, from 0 to 1; got {each:g}." for each in options.precision if not 0 <= each <= 1)
+    folder = options.output_dir
+    if any((folder / name).exists() for name in RUN_FILES) and [folder.resolve()] != [
+        r.resolve() for r in options.runs
+    ]:
+        raise SetupError(f"{folder} holds a run, whose own report this would replace. Choose another `--output_dir`.")
     report = build_report(read_runs(options.runs), options.precision)
     page = write_report(report, options.output_dir)
     print_report(report)

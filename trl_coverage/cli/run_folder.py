@@ -1,6 +1,5 @@
 """The output folder of a training run: protecting an earlier run, resuming, and recording how this one was made."""
 
-import json
 import platform
 import shutil
 from dataclasses import asdict, is_dataclass
@@ -10,82 +9,101 @@ from typing import Any
 
 import yaml
 
-from ..errors import SetupError
+from .._trl import swapped
+from ..errors import SetupError, refuse
+from ..storage import Format, write_whole
+from ..trainers.checkpoints import STATE_FILE, checkpoints_in, latest_complete, resume_problems, step_of
+from ..trainers.safeguards import writing
 from .recipe import Recipe
 
 RECIPE_NAME = "resolved_recipe.yaml"
-RECORD_NAME = "run.json"
-RECORD_VERSION = 1
+RECORD_NAME, RECORD = "run.json", Format("trl_coverage.run", 1)
 
-_MODEL_FILES = ("checkpoint-[0-9]*", "adapter_config.json", "adapter_model.*", "model*.safetensors*")
+_DRAFT = ".saving"
+_MODEL_FILES = ("adapter_config.json", "adapter_model.*", "model*.safetensors*")
 # Left behind, these would be loaded together with a newer model.
-_COMPANION_FILES = ("config.json", "generation_config.json", "chat_template.jinja", "ref")
+_COMPANION_FILES = ("config.json", "generation_config.json", "chat_template.jinja", "ref", STATE_FILE)
 _PACKAGES = {"trl-coverage", "trl", "transformers", "peft", "accelerate", "datasets", "tokenizers", "torch", "wandb"}
 _EXTRAS = {"deepspeed", "bitsandbytes"}
 
 
-def output_folder(recipe: Recipe) -> Path:
-    return Path(recipe["output_dir"] or "trainer_output").expanduser()
+class RunFolder:
+    """Making one refuses a run that would replace earlier work unasked. It changes nothing yet."""
 
+    def __init__(self, recipe: Recipe, needed_models: list[str]) -> None:
+        self.recipe, self.path = recipe, Path(recipe["output_dir"] or "trainer_output").expanduser()
+        folder, resume = self.path, recipe["resume_from_checkpoint"]
+        if folder.exists() and not folder.is_dir():
+            raise SetupError(f"`output_dir`: {folder} is a file.")
+        for model in map(Path, needed_models):
+            if folder.resolve() in (model.resolve(), *_checkpoint_parent(model.resolve())):
+                raise SetupError(f"`output_dir` holds {model}, a model that this run needs. Choose another folder.")
+        self.checkpoint = latest_complete(folder) if resume is True else Path(resume).expanduser() if resume else None
+        if self.checkpoint:
+            self._check_checkpoint(self.checkpoint, is_adapter=recipe["use_peft"] or len(needed_models) > 1)
 
-def checkpoint_to_resume(recipe: Recipe, needed_models: list[str]) -> Path | None:
-    """Also refuses a fresh run that would replace an earlier one unasked."""
-    folder, resume = output_folder(recipe), recipe["resume_from_checkpoint"]
-    if folder.exists() and not folder.is_dir():
-        raise SetupError(f"`output_dir`: {folder} is a file.")
-    for model in map(Path, needed_models):
-        if folder.resolve() in (model.resolve(), *_checkpoint_parent(model.resolve())):
-            raise SetupError(f"`output_dir` holds {model}, a model that this run needs. Choose another folder.")
-    if resume is True:
-        complete = [path for path in folder.glob("checkpoint-[0-9]*") if _step_of(path) is not None]
-        if not complete:
-            raise SetupError(f"`resume_from_checkpoint`: {folder} has no complete checkpoint.")
-        resume = max(complete, key=lambda path: _step_of(path) or 0)
-    if resume and _step_of(Path(resume).expanduser()) is None:
-        raise SetupError(f"`resume_from_checkpoint`: {resume} is not a complete checkpoint.")
-    checkpoint = Path(resume).expanduser() if resume else None
-    if checkpoint and (checkpoint / "config.json").is_file() and recipe["use_peft"]:
-        raise SetupError(f"{checkpoint} is of a full fine-tuning, and cannot resume with `use_peft`.")
-    if (
-        checkpoint
-        and (checkpoint / "adapter_config.json").is_file()
-        and len(needed_models) == 1
-        and not recipe["use_peft"]
-    ):
-        raise SetupError(f"{checkpoint} is of an adapter, and needs `use_peft` to resume.")
-    if not _continues(folder, checkpoint) and _matching(folder, _MODEL_FILES) and not recipe["overwrite_output_dir"]:
-        raise SetupError(
-            f"{folder} already holds a model or checkpoints. Choose another `output_dir`, continue with "
-            "`--resume_from_checkpoint true`, or replace them with `--overwrite_output_dir`."
-        )
-    return checkpoint
+        record = (RECORD.read(folder / RECORD_NAME) if resume else None) or {}
+        own_checkpoint = self.checkpoint is not None and self.checkpoint.resolve().parent == folder.resolve()
+        self.continues = own_checkpoint or (resume is True and record.get("finished") is False)
+        self.wandb_id = record.get("wandb_id") if own_checkpoint else None
+        self._replaced = self._in_the_way()
+        if self._replaced and not recipe["overwrite_output_dir"]:
+            held = f"a later checkpoint, {self._replaced[-1].name}" if self.continues else "a model or checkpoints"
+            hint = "" if resume is True else "continue with `--resume_from_checkpoint true`, "
+            raise SetupError(
+                f"{folder} already holds {held}. Choose another `output_dir`, {hint}or replace what is there with "
+                "`--overwrite_output_dir`."
+            )
 
-
-def clear_earlier_run(folder: Path, checkpoint: Path | None) -> None:
-    if not _continues(folder, checkpoint) and _matching(folder, _MODEL_FILES):
-        for path in _matching(folder, (*_MODEL_FILES, *_COMPANION_FILES)):
+    def begin(self) -> None:
+        """On one rank, once all have looked at the folder as it was."""
+        companions = self._matching(_COMPANION_FILES) if self._replaced and not self.continues else []
+        for path in [*self._replaced, *companions, *self._matching((_DRAFT,))]:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
+        values = {key: _plain(self.recipe[key]) for key in sorted(self.recipe.defaults)}
+        values |= {"resume_from_checkpoint": None, "overwrite_output_dir": False}
+        write_whole(self.path / RECIPE_NAME, yaml.safe_dump(values, allow_unicode=True))
+        if not self._matching(_MODEL_FILES):  # a finished model stays on record as one until it is replaced
+            self._write_record(finished=False)
 
+    def save(self, trainer: Any, dataset_name: str | None) -> None:
+        """On every rank. The model is written beside the folder's files, and replaces them only once it is whole."""
+        draft, name = self.path / _DRAFT, self.path.name
+        with writing(self.path), swapped(trainer.args, push_to_hub=False, output_dir=str(draft)):
+            draft.mkdir(parents=True, exist_ok=True)
+            with swapped(trainer, hub_model_id=trainer.hub_model_id or name):  # or the card's example loads "None"
+                trainer.create_model_card(model_name=name, dataset_name=dataset_name)
+            trainer.save_state()
+            trainer.save_model()
+            trainer.accelerator.wait_for_everyone()
+            if trainer.args.should_save:
+                for file in sorted(path for path in draft.rglob("*") if path.is_file()):
+                    (target := self.path / file.relative_to(draft)).parent.mkdir(exist_ok=True)
+                    file.replace(target)
+                shutil.rmtree(draft)
+                self._write_record(finished=True)
+        trainer.accelerator.wait_for_everyone()
 
-def earlier_wandb_id(folder: Path, checkpoint: Path | None) -> str | None:
-    record = folder / RECORD_NAME
-    return json.loads(record.read_text())["wandb_id"] if _continues(folder, checkpoint) and record.is_file() else None
+    def _write_record(self, finished: bool) -> None:
+        versions = {each.name: each.version for each in distributions() if each.name in _PACKAGES | _EXTRAS}
+        record = {"python": platform.python_version(), "packages": dict(sorted(versions.items()))}
+        RECORD.write(self.path / RECORD_NAME, record | {"wandb_id": self.wandb_id, "finished": finished})
 
+    def _check_checkpoint(self, checkpoint: Path, is_adapter: bool) -> None:
+        refuse(resume_problems(checkpoint, bool(self.recipe.values.get("sync_ref_model"))))
+        if (checkpoint / "config.json").is_file() and self.recipe["use_peft"]:
+            raise SetupError(f"{checkpoint} is of a full fine-tuning, and cannot resume with `use_peft`.")
+        if (checkpoint / "adapter_config.json").is_file() and not is_adapter:
+            raise SetupError(f"{checkpoint} is of an adapter, and needs `use_peft` to resume.")
 
-def write_record(folder: Path, recipe: Recipe, wandb_id: str | None) -> None:
-    """Save every key with its value, as a recipe that runs again, and the package versions."""
-    values = {key: _plain(recipe[key]) for key in sorted(recipe.defaults)}
-    values |= {"resume_from_checkpoint": None, "overwrite_output_dir": False}
-    versions = {each.name: each.version for each in distributions() if each.name in _PACKAGES | _EXTRAS}
-    record = {
-        "version": RECORD_VERSION,
-        "python": platform.python_version(),
-        "packages": versions,
-        "wandb_id": wandb_id,
-    }
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / RECIPE_NAME).write_text(yaml.safe_dump(values, allow_unicode=True), encoding="utf-8")
-    (folder / RECORD_NAME).write_text(json.dumps(record, indent=2, sort_keys=True) + "\n")
+    def _in_the_way(self) -> list[Path]:
+        if not self.continues:
+            return [*self._matching(_MODEL_FILES), *checkpoints_in(self.path)]
+        step = (self.checkpoint and step_of(self.checkpoint)) or 0
+        return [path for path in checkpoints_in(self.path) if (step_of(path) or 0) > step]
+
+    def _matching(self, patterns: tuple[str, ...]) -> list[Path]:
+        return [path for pattern in patterns for path in self.path.glob(pattern)]
 
 
 def _plain(value: Any) -> Any:
@@ -96,19 +114,3 @@ def _plain(value: Any) -> Any:
 
 def _checkpoint_parent(path: Path) -> list[Path]:
     return [path.parent] if path.name.startswith("checkpoint-") else []
-
-
-def _continues(folder: Path, checkpoint: Path | None) -> bool:
-    return checkpoint is not None and checkpoint.resolve().parent == folder.resolve()
-
-
-def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
-    return [path for pattern in patterns for path in folder.glob(pattern)]
-
-
-def _step_of(checkpoint: Path) -> int | None:
-    """None for a half-written checkpoint. The trainer writes its state last."""
-    try:
-        return json.loads((checkpoint / "trainer_state.json").read_text(encoding="utf-8"))["global_step"]
-    except (OSError, ValueError):
-        return None

@@ -3,8 +3,11 @@
 from typing import TypeVar
 
 from ..errors import refuse
-from ..reporting.report import build_report, log_report, print_report, write_report
+from ..reporting.report import build_report
 from ..reporting.results import read_runs
+from ..reporting.to_folder import write_report
+from ..reporting.to_terminal import print_report
+from ..reporting.to_wandb import log_report
 from ..studies.config import StudyConfig
 from .recipe import parse_recipe
 

@@ -2,8 +2,8 @@
 
 from accelerate import PartialState
 
-from ..studies.sweep import run_sweep
-from ..studies.sweep_config import SweepConfig
+from ..studies.sweep.config import SweepConfig
+from ..studies.sweep.run import run_sweep
 from .study import present, read_study_recipe
 
 

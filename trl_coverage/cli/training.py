@@ -8,13 +8,12 @@ from typing import Any
 
 import torch
 from transformers import get_scheduler
+from transformers.integrations import WandbCallback
 from transformers.integrations.integration_utils import INTEGRATION_TO_CALLBACK
 from transformers.utils import is_liger_kernel_available
 from trl import DatasetMixtureConfig, ModelConfig, ScriptArguments, get_peft_config, get_quantization_config
 
-import wandb
-
-from .._trl import swapped
+from .._trl import leave_out_of_ddp, swapped
 from ..callbacks.coverage_meter import CoverageMeter
 from ..callbacks.precision_recall import PrecisionRecallCallback
 from ..data.columns import Wanted
@@ -22,8 +21,8 @@ from ..errors import SetupError, as_setup_error, did_you_mean, missing_extra, re
 from ..ranks import has_accelerator
 from ..reporting.wandb_runs import recording
 from ..trainers.arguments import cpu_defaults, launcher_says
-from . import run_folder
 from .recipe import Recipe, parse_recipe
+from .run_folder import RECIPE_NAME, RunFolder
 from .training_data import SOURCES, coverage_prompts, load_splits, source_problems
 from .training_model import check_chat_template, inspect_model, model_init_kwargs, model_problems
 
@@ -84,7 +83,7 @@ def train(job: Job, argv: Sequence[str]) -> None:
 
     models = inspect_model(recipe)
     refuse(model_problems(recipe))
-    checkpoint = run_folder.checkpoint_to_resume(recipe, models)
+    folder = RunFolder(recipe, models)
     with args.main_process_first(desc="loading the data"):
         train_data, held_out = load_splits(recipe, job.columns(recipe))
     if held_out is None and (args.do_eval or args.eval_on_start):
@@ -113,33 +112,30 @@ def train(job: Job, argv: Sequence[str]) -> None:
         trainer.add_callback(PrecisionRecallCallback(trainer, meter=coverage, steps=args.coverage_eval_steps))
     if recipe["ignore_bias_buffers"]:
         masks = [name for name, buffer in trainer.model.named_buffers() if buffer.dtype == torch.bool]
-        trainer.model._ddp_params_and_buffers_to_ignore = masks
-    _fit_and_save(trainer, recipe, checkpoint)
+        leave_out_of_ddp(trainer.model, masks)
+    _fit_and_save(trainer, recipe, folder)
 
 
-def _fit_and_save(trainer: Any, recipe: Recipe, checkpoint: Any) -> None:
-    args, folder = trainer.args, run_folder.output_folder(recipe)
+def _fit_and_save(trainer: Any, recipe: Recipe, folder: RunFolder) -> None:
+    args, name = trainer.args, folder.path.name
     with ExitStack() as stack:
-        wandb_id = None
         if "wandb" in args.report_to and trainer.is_world_process_zero():
-            earlier = run_folder.earlier_wandb_id(folder, checkpoint)
-            name = args.run_name or folder.name
-            wandb_id = stack.enter_context(recording(wandb.setup().settings, args.project, name, earlier)).id
-        trainer.accelerator.wait_for_everyone()  # every rank has looked at the folder as it was
+            if run := stack.enter_context(recording(args.project, args.run_name or name, folder.wandb_id)):
+                folder.wandb_id = run.id
+            else:
+                trainer.remove_callback(WandbCallback)
+        trainer.accelerator.wait_for_everyone()
         if args.should_save:
-            run_folder.clear_earlier_run(folder, checkpoint)
-            run_folder.write_record(folder, recipe, wandb_id)
+            folder.begin()
+        trainer.accelerator.wait_for_everyone()
 
-        trainer.train(resume_from_checkpoint=None if checkpoint is None else str(checkpoint))
+        trainer.train(resume_from_checkpoint=folder.checkpoint or recipe["resume_from_checkpoint"] is True)
         if args.do_eval and args.eval_strategy == "no":
             trainer.evaluate()
-        with swapped(trainer, hub_model_id=trainer.hub_model_id or folder.name):  # or the card's example loads "None"
-            trainer.create_model_card(model_name=folder.name, dataset_name=_hub_dataset(recipe))
-        trainer.save_state()
-        trainer.save_model()
+        folder.save(trainer, _hub_dataset(recipe))
         if args.push_to_hub:
             trainer.push_to_hub(dataset_name=_hub_dataset(recipe))
-    trainer.accelerator.print(f"Saved the model, its card and {run_folder.RECIPE_NAME} to {folder}")
+    trainer.accelerator.print(f"Saved the model, its card and {RECIPE_NAME} to {folder.path}")
     trainer.end()
 
 
@@ -159,7 +155,7 @@ def _training_problems(recipe: Recipe) -> Iterator[str]:
     if best_by.startswith(("precision", "recall", "pass_at_")) and not recipe["coverage_eval"]:
         yield f"`metric_for_best_model: {best_by}` needs `coverage_eval: true`."
     if recipe["use_liger_kernel"] and not is_liger_kernel_available():
-        yield "`use_liger_kernel` needs a package. Run: pip install liger-kernel"
+        yield "`use_liger_kernel` needs liger-kernel, and TRL is retiring it. Remove the key."
     try:
         optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=1)
         get_scheduler(recipe["lr_scheduler_type"], optimizer, 1, 10**9, dict(recipe["lr_scheduler_kwargs"] or {}))

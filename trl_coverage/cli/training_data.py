@@ -8,10 +8,11 @@ from typing import Any
 from datasets import Dataset, load_dataset
 from trl import DatasetMixtureConfig, get_dataset
 
-from ..data.columns import Wanted, find_column
+from ..data.columns import Wanted
 from ..data.files import read_rows
 from ..data.loading import load_file, select_columns
-from ..data.prompts import Prompt, gather_prompts, held_out_prompts
+from ..data.names import find_column
+from ..data.prompts import Prompt, gather_prompts, held_out_prompts, prompts_in_file
 from ..errors import SetupError
 from .recipe import Recipe
 
@@ -100,7 +101,7 @@ def coverage_prompts(recipe: Recipe, wanted: Wanted, held_out: Any) -> list[Prom
         _, first = next(read_rows(Path(path).expanduser()), ("", {}))
         renamed = {name: column for name, column in renamed.items() if find_column(column, first)}
     if path := path or recipe["eval_file"]:
-        return gather_prompts(read_rows(Path(path).expanduser()), renamed)
+        return prompts_in_file(path, renamed)
     if held_out is None:
         raise SetupError("`coverage_eval` needs prompts: set `coverage_eval_file` or `eval_file`.")
     if recipe["test_split_size"] is None:

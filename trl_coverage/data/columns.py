@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import SetupError, did_you_mean
-from .files import Cell
+from .names import columns_of, find_column, plain_name
+from .tables import Cell
 
 TEXT_OR_MESSAGES = ("prompt", "completion", "chosen", "rejected", "messages")
 TOKEN_LISTS = ("input_ids", "labels", "completion_mask", "assistant_masks", "seq_lengths")
@@ -36,13 +37,6 @@ def preference_columns(renamed: Mapping[str, str], reward_columns: Iterable[str]
     return Wanted((explicit,) if "prompt" in renamed else (explicit, implicit), renamed, tuple(reward_columns))
 
 
-def find_column(name: str, row: Mapping[str, Any]) -> str | None:
-    """The key of `row` that means `name`, whatever its letter case and outer spaces."""
-    if name in row:
-        return name
-    return next((key for key in row if key.strip().casefold() == name.strip().casefold()), None)
-
-
 def choose_columns(wanted: Wanted, first_row: Mapping[str, Any], where: str) -> dict[str, str]:
     """TRL's name -> the data's name, for the columns to keep.
 
@@ -55,14 +49,22 @@ def choose_columns(wanted: Wanted, first_row: Mapping[str, Any], where: str) -> 
 
     for name in (*wanted.renamed.values(), *wanted.numbers):
         if find_column(name, first_row) is None:
-            raise SetupError(f"{where}: no column `{name}` among {list(first_row)}.{did_you_mean(name, first_row)}")
+            raise SetupError(
+                f"{where}: no column `{name}` among {columns_of(first_row)}.{did_you_mean(name, first_row)}"
+            )
     names = next((names for names in wanted.formats if all(map(source, names))), None)
     if names is None:
         expected = "; or ".join(" + ".join(names) for names in wanted.formats)
         keys = ", ".join(f"`{name}_column`" for name in max(wanted.formats, key=len))
-        raise SetupError(f"{where}: found the columns {list(first_row)}, but need {expected}. Name yours with {keys}.")
+        raise SetupError(
+            f"{where}: found the columns {columns_of(first_row)}, but need {expected}. Name yours with {keys}."
+        )
     extras = (*wanted.numbers, *(TOKEN_LISTS if "input_ids" in names else ()), *TEMPLATE_INPUTS, *IMAGES)
     columns = {name: found for name in (*names, *extras) if (found := source(name))}
+    for name, found in columns.items():
+        alike = [key for key in first_row if plain_name(key) == plain_name(found)]
+        if len(alike) > 1 and found != wanted.renamed.get(name, name):
+            raise SetupError(f"{where}: any of the columns {alike} could be `{name}`. Rename one.")
 
     if {"prompt", "chosen"} <= set(columns):
         prompt, chosen = first_row[columns["prompt"]], first_row[columns["chosen"]]
@@ -84,8 +86,8 @@ def checked_row(
             raise SetupError(f"{where}: `{source}` {error}") from None
     if "chosen" in checked and "prompt" not in checked and not _begin_alike(checked["chosen"], checked["rejected"]):
         raise SetupError(
-            f"{where}: there is no `prompt` among {list(row)}, and the two responses do not begin with a shared one. "
-            "Name it with `prompt_column`."
+            f"{where}: there is no `prompt` among {columns_of(row)}, and the two responses do not begin with a "
+            "shared one. Name it with `prompt_column`."
         )
     return checked
 
@@ -119,6 +121,10 @@ def _checked_value(name: str, value: Any, wanted: Wanted, conversational: bool) 
     if conversational or name == "messages":
         if not is_conversation(value) or not all("content" in turn or "tool_calls" in turn for turn in value):
             raise ValueError(f"must be a list of messages, each with a `role` and `content`; got {value!r:.60}.")
+        last = value[-1]
+        said = last.get("tool_calls") or last.get("reasoning_content") or str(last.get("content") or "").strip()
+        if name != "prompt" and last["role"] == "assistant" and not said:
+            raise ValueError("ends in an empty answer.")
         return value
     if not isinstance(value, str):
         raise ValueError(f"must be text; got {value!r:.60}.")

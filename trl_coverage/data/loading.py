@@ -18,8 +18,9 @@ def load_file(path: Path, wanted: Wanted) -> Dataset:
     where, first = next(read_rows(path), ("", None))
     if first is None:
         raise SetupError(f"{path} has no rows.")
-    # Tools and template options may be on some rows only.
-    anywhere = {name: None for _, row in read_rows(path) for name in TEMPLATE_INPUTS if name in row}
+    # In conversations, tools and template options may be on some rows only.
+    searched = read_rows(path) if any(isinstance(value, list) for value in first.values()) else ()
+    anywhere = {name: None for _, row in searched for name in TEMPLATE_INPUTS if name in row}
     columns = choose_columns(wanted, anywhere | first, where)
     if set(columns) & set(IMAGES):
         raise SetupError(f"{path} has images, which only `dataset_name` can load. Give it the folder of the data set.")

@@ -7,13 +7,16 @@ from collections.abc import Iterable, Mapping, Sized
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..errors import SetupError
-from .columns import find_column, is_conversation
-from .files import Rows
+from ..terminal import warn_once
+from .columns import TEMPLATE_INPUTS, is_conversation
+from .files import Rows, read_rows
+from .names import columns_of, find_column
 
 MOST_STREAMED_ROWS = 10_000
 ANSWER_COLUMNS = ("answers", "answer", "solution")
@@ -75,15 +78,26 @@ def numbered(rows: Iterable[Mapping[str, Any]], name: str) -> Rows:
     return ((f"{name}, row {number}", dict(row)) for number, row in enumerate(rows, start=1))
 
 
-def gather_prompts(rows: Rows, renamed: Mapping[str, str] | None = None) -> list[Prompt]:
+def prompts_in_file(path: str, renamed: Mapping[str, str]) -> list[Prompt]:
+    return gather_prompts(read_rows(Path(path).expanduser()), renamed, path)
+
+
+def gather_prompts(
+    rows: Rows, renamed: Mapping[str, str] | None = None, name: str = "The evaluation data"
+) -> list[Prompt]:
     """One `Prompt` for each distinct prompt, in order of appearance. `renamed` maps our column names to the user's."""
     prompts: dict[str, Prompt] = {}
+    empty, first_empty = 0, ""
     for where, row in rows:
         prompt = read_prompt(where, row, renamed or {})
+        if "completion" in prompt.rows[0] and not prompt.references():
+            empty, first_empty = empty + 1, first_empty or where
         if (first := prompts.setdefault(prompt.id, prompt)) is not prompt:
             first.rows += prompt.rows
     if not prompts:
-        raise SetupError("The evaluation data has no rows.")
+        raise SetupError(f"{name} has no rows.")
+    if empty:
+        warn_once(f"{empty} row(s) have an empty completion, which is no reference. The first is {first_empty}.")
     return list(prompts.values())
 
 
@@ -109,7 +123,7 @@ def read_prompt(where: str, row: Mapping[str, Any], renamed: Mapping[str, str]) 
         if source := find_column(renamed.get(name, name), row):
             named[name] = row[source]
         elif name in renamed:
-            raise SetupError(f"{where}: no column `{renamed[name]}` among {list(row)}.")
+            raise SetupError(f"{where}: no column `{renamed[name]}` among {columns_of(row)}.")
     content = named.pop("prompt", None)
     # A whole conversation is its own prompt, up to the assistant's last turn.
     whole: list[Any] = next((named[key] for key in ("messages", "chosen") if is_conversation(named.get(key))), [])
@@ -123,12 +137,19 @@ def read_prompt(where: str, row: Mapping[str, Any], renamed: Mapping[str, str]) 
         content = [{key: value for key, value in turn.items() if value is not None} for turn in content]
     elif not isinstance(content, str) or not content:
         raise SetupError(
-            f"{where}: found no prompt among {list(row)}. It must be text or a list of messages, in a column named "
-            "`prompt` or by `prompt_column`."
+            f"{where}: found no prompt among {columns_of(row)}. It must be text or a list of messages, in a "
+            "column named `prompt` or by `prompt_column`."
         )
-    tools = json.loads(named["tools"]) if isinstance(named.get("tools"), str) else named.get("tools")
-    template_kwargs = {**({"tools": tools} if tools else {}), **(named.get("chat_template_kwargs") or {})}
+    try:
+        tools, options = (_parsed(named.get(name)) for name in TEMPLATE_INPUTS)
+        template_kwargs = {**({"tools": tools} if tools else {}), **(options or {})}
+    except (ValueError, TypeError):
+        raise SetupError(f"{where}: `tools` must be a JSON list, and `chat_template_kwargs` a JSON object.") from None
     return Prompt(content, template_kwargs, where, [named])
+
+
+def _parsed(value: Any) -> Any:
+    return json.loads(value) if isinstance(value, str) and value else value
 
 
 def as_list(value: Any) -> list[Any]:

@@ -11,13 +11,6 @@ NEGLIGIBLE_GAP = 0.001  # in pass@k; a smaller lead separates nothing, however s
 FEWEST_TO_SMOOTH, SLACK_TO_SMOOTH = 5, 2.5
 
 
-def all_fail(n: int, c: ArrayLike, most: int) -> NDArray:
-    """[..., most + 1] unbiased estimates of (1 - p)^k for k = 0 to `most`, from c successes in n samples."""
-    taken = np.arange(most)
-    steps = (n - np.asarray(c)[..., None] - taken).clip(min=0) / (n - taken)
-    return np.concatenate([np.ones((*steps.shape[:-1], 1)), steps.cumprod(axis=-1)], axis=-1)
-
-
 def contenders(values: NDArray, slack: float = 1) -> NDArray:
     """[T] which columns of the paired `values` [units, T] could be the best: at `slack` 1, a 95% confidence set."""
     units, count = values.shape

@@ -114,8 +114,13 @@ def paired_difference(differences: NDArray, by_blocks: bool) -> Estimate:
     """Of two shares, from one difference per prompt or block."""
     if by_blocks:
         return Estimate(*np.clip(t_interval(differences), -1, 1).tolist())
-    value, low, high = map(float, bootstrap(differences))
-    if has_few_outcomes(abs(differences)):
-        gain, loss = (binomial_interval(float(each.clip(0).mean()), len(each)) for each in (differences, -differences))
-        low, high = min(low, gain.low - loss.high), max(high, gain.high - loss.low)
-    return Estimate(value, low, high)
+    return widened_if_few(Estimate(*map(float, bootstrap(differences))), differences)
+
+
+def widened_if_few(estimate: Estimate, per_prompt: NDArray, can_lose: bool = True) -> Estimate:
+    """Where few prompts gain or lose, the interval reaches as far as the binomial bounds of both allow."""
+    if not has_few_outcomes(abs(per_prompt)):
+        return estimate
+    gain, loss = (binomial_interval(float(each.clip(0, 1).mean()), len(each)) for each in (per_prompt, -per_prompt))
+    low, high = gain.low - loss.high * can_lose, gain.high - loss.low
+    return Estimate(estimate.value, min(estimate.low, low), max(estimate.high, high))

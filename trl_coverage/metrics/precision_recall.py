@@ -1,5 +1,7 @@
 """Precision and recall between two distributions (Sajjadi et al. 2018), and pass@k."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -29,11 +31,23 @@ def exact_f_scores(p: NDArray, q: NDArray) -> dict[str, float]:
     return {"f_8": float(f_beta(precision, recall, 8)), "f_1_8": float(f_beta(precision, recall, 1 / 8))}
 
 
+def all_fail(n: ArrayLike, c: ArrayLike, most: int) -> NDArray:
+    """[..., most + 1] unbiased estimates of (1 - p)^k for k = 0 to `most`, from c successes in n samples."""
+    left = np.asarray(n)[..., None] - np.arange(most)
+    steps = (left - np.asarray(c)[..., None]).clip(min=0) / left
+    return np.concatenate([np.ones((*steps.shape[:-1], 1)), steps.cumprod(axis=-1)], axis=-1)
+
+
+def pass_table(n: int, solved: NDArray, budgets: Sequence[int]) -> NDArray:
+    """[..., K] pass@k at each budget, working out each distinct count of successes [...] once."""
+    counts, places = np.unique(solved, return_inverse=True)
+    return 1 - all_fail(n, counts, max(budgets))[:, list(budgets)][places]
+
+
 def pass_at_k(n: ArrayLike, c: ArrayLike, k: int) -> float | NDArray:
     """The unbiased chance that one of k samples is correct, from n samples of which c are: 1 - C(n-c, k) / C(n, k)."""
     n, c = np.asarray(n), np.asarray(c)
     if k < 1 or (n < k).any() or (c < 0).any() or (c > n).any():
         raise ValueError("pass@k needs 1 <= k <= n and 0 <= c <= n.")
-    taken = np.arange(k)
-    all_wrong = (((n - c)[..., None] - taken).clip(min=0) / (n[..., None] - taken)).prod(axis=-1)
+    all_wrong = all_fail(n, c, k)[..., k]
     return 1 - all_wrong if all_wrong.ndim else float(1 - all_wrong)

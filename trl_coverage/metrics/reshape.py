@@ -18,6 +18,7 @@ FEATURES = (
 )
 AGGREGATES = ("mean", "median", "p10", "p90", "max")
 BASELINES = ("self_perplexity", "mean_entropy", "top1_margin", "gzip_ratio")
+SIGNAL = "width_90_pre_p10"  # the paper's best sign of incoherence
 PER_RESPONSE = (*(f"{feature}_{aggregate}" for feature in FEATURES for aggregate in AGGREGATES), *BASELINES)
 LEVELS = (0.90, 0.95)
 

@@ -11,6 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .tokens import IGNORED
+
 Batch = Mapping[str, Tensor]
 
 
@@ -44,7 +46,7 @@ class _Predictions:
 
     def __init__(self, batch: Batch) -> None:
         (hashes, starts), labels = _hashes(batch), batch["labels"][:, 1:].cpu().numpy()
-        supervised, owners = labels != -100, starts.cumsum().reshape(starts.shape)[:, :-1]
+        supervised, owners = labels != IGNORED, starts.cumsum().reshape(starts.shape)[:, :-1]
         self.prefixes, self.labels = hashes[:, :-1][supervised], labels[supervised].astype(np.uint64)
         _, first, self.sequence = np.unique(owners[supervised], return_index=True, return_inverse=True)
         self.prompts = self.prefixes[first]

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+IGNORED = -100  # the label of a token that is not supervised
+
 
 @dataclass(frozen=True)
 class Tokens:

@@ -9,9 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..objectives.tokens import IGNORED
 from .tree import Tree, build_tree
-
-IGNORED = -100
 
 
 class CannotFold(Exception):

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from .. import _trl
+from .._trl import attention_of
 from .attention import TreeMask, dense_mask
 from .folding import CannotFold, Folded, fold
 from .support import attention_window
@@ -50,7 +51,7 @@ def _fold(config: Any, call: dict[str, Any]) -> Folded:
     if (window := attention_window(config)) and folded.tree.depths.max() >= window:
         raise CannotFold(f"a sequence is longer than the attention window of {window}")
     rows, width = call["input_ids"].shape
-    if config._attn_implementation == "eager" and len(folded.tree.tokens) ** 2 > rows * width**2:
+    if attention_of(config) == "eager" and len(folded.tree.tokens) ** 2 > rows * width**2:
         raise CannotFold("eager attention over the whole tree would cost more than padding (`sdpa` does not)")
     return folded
 
@@ -61,7 +62,7 @@ def _run(model: Any, stock: Callable[..., Any], folded: Folded, device: torch.de
         torch.from_numpy(each).to(device) for each in (tree.tokens, tree.depths, folded.head_nodes, folded.head_labels)
     )
     # For a single query, transformers reshapes the mask itself.
-    dense = model.config._attn_implementation == "eager" or len(tokens) == 1
+    dense = attention_of(model.config) == "eager" or len(tokens) == 1
     mask = dense_mask(tree, model.dtype, device) if dense else TreeMask.of(tree, device)
 
     def keep_supervised(_: Any, __: Any, output: Any) -> Any:

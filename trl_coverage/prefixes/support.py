@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .._trl import attention_of
 from ..models import has_length_dependent_positions, underlying
 
 # Each of these mixes tokens only through attention, and takes its mask and positions as given. The tests hold every
@@ -23,8 +24,8 @@ def why_not(model: Any) -> str | None:
         "transformers.models."
     ):
         return f"the architecture `{config.model_type}` is not known to be exact on a prefix tree"
-    if config._attn_implementation not in ("sdpa", "eager"):
-        return f"`{config._attn_implementation}` takes no tree mask (`sdpa` does)"
+    if attention_of(config) not in ("sdpa", "eager"):
+        return f"`{attention_of(config)}` takes no tree mask (`sdpa` does)"
     if getattr(config, "use_bidirectional_attention", False) or not getattr(config, "is_causal", True):
         return "its attention is not causal"
     if has_length_dependent_positions(config):
@@ -38,5 +39,5 @@ def why_not(model: Any) -> str | None:
 
 
 def attention_window(config: Any) -> int | None:
-    layer_types = getattr(config, "layer_types", None)
-    return getattr(config, "sliding_window", None) if not layer_types or "sliding_attention" in layer_types else None
+    """Whatever `layer_types` says: several architectures ignore that, and apply the window to every layer."""
+    return getattr(config, "sliding_window", None) or None

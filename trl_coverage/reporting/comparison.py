@@ -1,13 +1,13 @@
 """Recall at matched precision, and its paired difference from the first sweep's."""
 
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..metrics.frontier import best_point, weights_at_precision
-from ..metrics.intervals import Estimate, binomial_interval, bootstrap, has_few_outcomes, jackknife
+from ..metrics.intervals import Estimate, bootstrap, jackknife, widened_if_few
 from .results import Run
 
 Sweep = dict[str, Any]
@@ -54,13 +54,11 @@ def _read_frontiers(sweeps: list[Sweep], target: float) -> dict[str, float] | No
         return np.asarray(first - sum(second))
 
     by_prompt = sweeps[0]["unit"] == "prompt"
-    value, low, high = (bootstrap if by_prompt else jackknife)(np.concatenate(frontiers, axis=2), statistic)
+    found = Estimate(*map(float, (bootstrap if by_prompt else jackknife)(np.concatenate(frontiers, axis=2), statistic)))
     own, *baseline = (each[:, 1] @ weights_at_precision(each[:, 0].mean(axis=0), target) for each in frontiers)
-    per_unit = own - sum(baseline)
-    if by_prompt and has_few_outcomes(abs(per_unit)):
-        gain, loss = (binomial_interval(float(each.clip(0, 1).mean()), len(shared)) for each in (per_unit, -per_unit))
-        low, high = np.minimum(low, gain.low - loss.high * len(baseline)), np.maximum(high, gain.high - loss.low)
-    return asdict(Estimate(*np.clip([value, low, high], -len(baseline), 1).tolist()))
+    if by_prompt:
+        found = widened_if_few(found, own - sum(baseline), can_lose=bool(baseline))
+    return asdict(Estimate(*np.clip(astuple(found), -len(baseline), 1).tolist()))
 
 
 def _frontier(sweep: Sweep, ids: list[Any]) -> NDArray:

@@ -6,14 +6,12 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..metrics.reshape import AGGREGATES, BASELINES, FEATURES
+from ..metrics.reshape import AGGREGATES, BASELINES, FEATURES, SIGNAL
 from .plotting import COLOURS, picture
 from .section import Section
 from .tables import Table, interval, label, percent
 
 Study = Mapping[str, Any]
-
-SIGNAL = "width_90_pre_p10"
 
 
 def incoherence_section(title: str, stem: str, study: Study) -> Section:

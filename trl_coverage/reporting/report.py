@@ -1,19 +1,9 @@
-"""Putting a report together, and writing it to a folder, the terminal and W&B."""
+"""Putting a report together."""
 
-import base64
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from rich import box
-from rich.console import Console
-from rich.table import Table as RichTable
-
-from ..errors import as_setup_error
-from ..storage import Format, write_whole
 from . import tables
 from .budget import budget_section
 from .calibration import calibration_section
@@ -23,10 +13,6 @@ from .incoherence import incoherence_section
 from .plotting import Picture
 from .results import Run
 from .section import Section
-
-RESULTS = Format("trl_coverage.report", 1)
-PRINTED_EXCERPTS = 3
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 @dataclass
@@ -80,98 +66,3 @@ def _sections(runs: list[Run]) -> Iterator[Section]:
             yield incoherence_section(title, stem, run.incoherence)
         if run.calibration:
             yield calibration_section(title, stem, run.calibration)
-
-
-@as_setup_error()
-def write_report(report: Report, folder: Path) -> Path:
-    """Writes `results.json`, the figures and the page, whose path it returns."""
-    runs = [
-        {
-            "name": run.name,
-            "sweep": run.sweep,
-            "incoherence": run.incoherence,
-            "calibration": run.calibration,
-            "training": [entry for entry in run.history if "drift/chosen" in entry or "eval_recall" in entry],
-        }
-        for run in report.runs
-    ]
-    contents = {"runs": runs, "matched_precision": report.matched, "notes": report.notes}
-    RESULTS.write(folder / "results.json", contents)
-    for picture in report.every_picture:
-        write_whole(folder / f"{picture.name}.png", picture.png)
-
-    templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
-    templates.filters["base64"] = lambda data: base64.b64encode(data).decode()
-    page = templates.get_template("report.html").render(report=report, tables=tables)
-    write_whole(folder / "report.html", page)
-    return folder / "report.html"
-
-
-def print_report(report: Report) -> None:
-    console = Console(markup=False, emoji=False, highlight=False)
-    console.width = console.width if console.is_terminal else 160
-    details = list(tables.by_temperature(*report.sweeps[0])) if len(report.sweeps) == 1 else []
-    for table in [*details, *report.summary]:
-        _print_table(console, table)
-    if len(report.sweeps) > 1:
-        console.print(_printable(tables.method(report.sweeps[0][1])), style="dim")
-    for section in report.sections:
-        console.print(f"\n{_printable(section.title)}", style="bold underline")
-        console.print(_printable("\n".join(section.findings)))
-        for table in section.tables:
-            _print_table(console, table)
-        if section.excerpts:
-            rows = [[about, text[:200]] for about, _, text in section.excerpts[:PRINTED_EXCERPTS]]
-            _print_table(console, tables.Table(section.excerpts_title, ["sample", "how it begins"], rows))
-    for note in report.notes:
-        console.print(f"Note: {_printable(note)}")
-
-
-def _print_table(console: Console, table: tables.Table) -> None:
-    drawn = RichTable(*map(_printable, table.header), box=box.SIMPLE_HEAD)
-    for column in drawn.columns:
-        column.overflow = "fold"
-    for at, row in enumerate(table.rows):
-        drawn.add_row(*map(_printable, row), style="bold" if at in table.marked else None)
-    if table.title:
-        console.print(f"\n{_printable(table.title)}", style="bold")
-    console.print(drawn)
-    if table.caption:
-        console.print(_printable(table.caption), style="dim")
-
-
-def log_report(report: Report, folder: Path) -> None:
-    """Log a written report as a W&B run of its own."""
-    import wandb  # slow to import, and optional here
-
-    from .wandb_runs import recording
-
-    with recording(wandb.setup().settings, "trl-coverage", folder.resolve().name) as run:
-        media: dict[str, Any] = {
-            p.name: wandb.Image(str(folder / f"{p.name}.png"), caption=p.caption) for p in report.every_picture
-        }
-        media |= {table.title: wandb.Table(columns=[*table.header], data=table.rows) for table in report.summary}
-        if report.sweeps:
-            media["figures"] = wandb.Table(
-                columns=["run", "temperature", "figure", "value", "low", "high"],
-                data=[
-                    [name, point["temperature"], figure, estimate["value"], estimate["low"], estimate["high"]]
-                    for name, sweep in report.sweeps
-                    for point in sweep["points"]
-                    for figure, estimate in point["figures"].items()
-                ],
-            )
-        for section in report.sections:
-            parts = [tables.Table("Findings", ["finding"], [[each] for each in section.findings]), *section.tables]
-            if section.excerpts:
-                parts.append(
-                    tables.Table(section.excerpts_title, ["sample", "prompt", "text"], [*map(list, section.excerpts)])
-                )
-            prefix = re.sub(r"[^\w -]+", "", section.title)  # a key becomes a file name
-            media |= {f"{prefix}/{each.title}": wandb.Table(columns=[*each.header], data=each.rows) for each in parts}
-        run.log(media)
-
-
-def _printable(text: str) -> str:
-    """Text from a model or a file must not drive the terminal."""
-    return _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text)

@@ -7,9 +7,11 @@ from typing import Any
 
 from ..errors import SetupError
 from ..storage import Format, read_json
+from ..terminal import printable
 
 SWEEP_FILE, SWEEP = "sweep.json", Format("trl_coverage.sweep", 1)
 STUDY_FILE, STUDY = "calibration_study.json", Format("trl_coverage.calibration_study", 1)
+RUN_FILES = (SWEEP_FILE, STUDY_FILE, "trainer_state.json", "run.json")  # each marks a folder as some run's
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ def read_runs(folders: Sequence[Path]) -> list[Run]:
     runs = [_read_run(folder) for folder in folders]
     names = [run.name for run in runs]
     return [
-        run if names.count(run.name) == 1 else replace(run, name=str(folder))
+        run if names.count(run.name) == 1 else replace(run, name=printable(str(folder)))
         for run, folder in zip(runs, folders, strict=True)
     ]
 
@@ -38,7 +40,7 @@ def read_runs(folders: Sequence[Path]) -> list[Run]:
 def _read_run(folder: Path) -> Run:
     sweep, calibration = SWEEP.read(folder / SWEEP_FILE) or {}, STUDY.read(folder / STUDY_FILE)
     history, found = (read_json(folder / "trainer_state.json") or {}).get("log_history", []), sweep or calibration or {}
-    name, incoherence = found.get("name", folder.resolve().name), sweep.pop("incoherence", None)
+    name, incoherence = printable(found.get("name", folder.resolve().name)), sweep.pop("incoherence", None)
     run = Run(name, sweep if "points" in sweep else None, history, incoherence, found.get("notes", ()), calibration)
     if not (found or run.series("drift/chosen") or run.series("eval_recall")):
         raise SetupError(

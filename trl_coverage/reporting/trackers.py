@@ -1,6 +1,6 @@
 """Logging from a callback without disturbing the trainer's own logs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,6 +8,8 @@ from transformers import Trainer, TrainerState
 from transformers.integrations import WandbCallback
 
 import wandb
+
+from .wandb_runs import despite_wandb
 
 
 def log_scalars(trainer: Trainer, values: dict[str, float]) -> None:
@@ -33,12 +35,22 @@ def before_the_summary(state: TrainerState) -> Iterator[None]:
         state.log_history.append(summary)
 
 
+def shield_from_wandb(trainer: Any) -> None:
+    """Let nothing that transformers' W&B callback raises end the run."""
+    for callback in trainer.callback_handler.callbacks:
+        if isinstance(callback, WandbCallback):
+            for event in {name for name in vars(WandbCallback) if name.startswith("on_")} - set(vars(callback)):
+                setattr(callback, event, despite_wandb()(getattr(callback, event)))
+
+
 def wandb_run(trainer: Trainer) -> wandb.Run | None:
     """The W&B run that this trainer reports to, on the one rank that writes to it."""
     reports = any(isinstance(callback, WandbCallback) for callback in trainer.callback_handler.callbacks)
     return wandb.run if reports and trainer.is_world_process_zero() else None
 
 
-def log_media(run: wandb.Run, step: int, media: dict[str, Any]) -> None:
-    # transformers logs without `step=`, and W&B drops points when the two styles mix.
-    run.log({**media, "train/global_step": step})
+def log_media(trainer: Trainer, make: Callable[[], dict[str, Any]]) -> None:
+    if run := wandb_run(trainer):
+        with despite_wandb():
+            # transformers logs without `step=`, and W&B drops points when the two styles mix.
+            run.log({**make(), "train/global_step": trainer.state.global_step})

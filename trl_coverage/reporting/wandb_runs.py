@@ -1,40 +1,62 @@
-"""Starting and ending a W&B run for a command, which must never wait for a login."""
+"""Starting and ending a W&B run for a command, which must never wait for a login or fail with W&B."""
 
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from wandb.sdk.lib.wbauth import read_netrc_auth
-
 import wandb
+
+from ..terminal import warn_once
+
+
+@contextmanager
+def despite_wandb() -> Iterator[None]:
+    """Whatever goes wrong in this block ends the block alone."""
+    try:
+        yield
+    except Exception as error:
+        warn_once(f"W&B failed, and the work goes on without it: {type(error).__name__}: {error}")
 
 
 def lacks_login(settings: wandb.Settings) -> bool:
     """Whether `wandb.init` would ask for a key. Looks only at this machine."""
+    from wandb.sdk.lib.wbauth import read_netrc_auth  # not public, so its loss must cost no more than W&B
+
     if settings.mode in ("offline", "dryrun", "disabled"):
         return False
     return not (settings.api_key or settings.identity_token_file or read_netrc_auth(host=settings.base_url))
 
 
 @contextmanager
-def recording(settings: wandb.Settings, project: str, name: str, resume_id: str | None = None) -> Iterator[wandb.Run]:
-    """A run that is online where there is a login, and offline otherwise."""
-    no_login = lacks_login(settings)
-    if no_login:
-        print("No W&B login was found, so this run is recorded offline.", flush=True)
-    run = wandb.init(
-        project=settings.project or project,
-        name=settings.run_name or name,
-        mode="offline" if no_login else None,
-        id=resume_id,
-        resume="allow" if resume_id else None,
-    )
-    folder, offline, exit_code = Path(run.dir).parent, run.offline, 1
+def recording(
+    project: str, name: str, resume_id: str | None = None, settings: wandb.Settings | None = None
+) -> Iterator[wandb.Run | None]:
+    """A run that is online where there is a login and a server, else offline, and None if that fails too."""
+    run, exit_code = _start(project, name, resume_id, settings), 1
     try:  # not `with run`, which prints a traceback for any error
         yield run
         exit_code = 0
     finally:
-        run.finish(exit_code)
-        if offline:
-            print(f"To upload the W&B run: wandb login && wandb sync {shlex.quote(str(folder))}")
+        if run is not None:
+            with despite_wandb():
+                folder, offline = Path(run.dir).parent, run.offline
+                run.finish(exit_code)
+                if offline:
+                    print(f"To upload the W&B run: wandb login && wandb sync {shlex.quote(str(folder))}")
+
+
+def _start(project: str, name: str, resume_id: str | None, given: wandb.Settings | None) -> wandb.Run | None:
+    with despite_wandb():
+        settings = given or wandb.setup().settings
+        names = {"project": settings.project or project, "name": settings.run_name or name, "id": resume_id}
+        options: dict = names | {"resume": "allow" if resume_id else None}
+        if lacks_login(settings):
+            print("No W&B login was found, so this run is recorded offline.", flush=True)
+        else:
+            try:
+                return wandb.init(**options)
+            except wandb.errors.CommError as error:
+                warn_once(f"W&B's server cannot be used, so this run is recorded offline: {error}")
+        return wandb.init(**options, mode="offline")
+    return None

@@ -14,7 +14,7 @@ from ..modes import in_mode
 from .generate_decoder import GenerateDecoder
 from .pooled_decoder import PooledDecoder, has_plain_cache
 from .rows import Writer
-from .settings import Decoding, Request, Sample, grid_problems, stop_strings
+from .settings import Decoding, Request, Sample, grid_problems, stop_strings, total_problems
 from .statistics import NO_STATISTICS, Statistics
 from .tree_decoder import TreeDecoder, takes_tree_masks
 
@@ -45,7 +45,7 @@ def sample(
     if isinstance(prompts, str) or any(isinstance(prompt, Mapping) for prompt in prompts):
         raise SetupError("`prompts` must be a list, with each prompt a text or a list of messages.")
     decoding = Decoding(max_new_tokens, stop_strings(stop), seed, top_k, top_p)
-    refuse(grid_problems(temperatures, num_samples))
+    refuse([*grid_problems(temperatures, num_samples), *total_problems(len(prompts) * len(temperatures) * num_samples)])
     sampler = Sampler(model, tokenizer, decoding, batch_size, Statistics(reshape, reshape_top_k))
     copies: Counter[str] = Counter()
     requests = []

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..limits import MOST_SAMPLES, MOST_SAMPLES_IN_ALL, MOST_TEMPERATURES
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -67,9 +69,16 @@ def stop_strings(stop: str | Sequence[str] | None) -> tuple[str, ...]:
 
 
 def grid_problems(temperatures: Sequence[float], num_samples: int) -> Iterator[str]:
-    if not len(temperatures) or not all(0 <= temperature < math.inf for temperature in temperatures):
+    if len(temperatures) > MOST_TEMPERATURES:
+        yield f"There are {len(temperatures):,} temperatures, and the limit is {MOST_TEMPERATURES}."
+    elif not len(temperatures) or not all(0 <= temperature < math.inf for temperature in temperatures):
         yield f"`temperatures` must be one or more numbers, each at least 0; got {list(temperatures)}."
     elif len(set(temperatures)) < len(temperatures):
         yield f"`temperatures` has a value twice: {list(temperatures)}."
-    if num_samples < 1:
-        yield f"`num_samples` must be at least 1; got {num_samples}."
+    if not 1 <= num_samples <= MOST_SAMPLES:
+        yield f"`num_samples` must be at least 1, and at most {MOST_SAMPLES:,}; got {num_samples}."
+
+
+def total_problems(samples: int) -> Iterator[str]:
+    if samples > MOST_SAMPLES_IN_ALL:
+        yield f"That is {samples:,} samples in all, and the limit is {MOST_SAMPLES_IN_ALL:,}. Use fewer prompts."

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..metrics.reshape import per_response, tokens_seen
+from ..metrics.reshape import SIGNAL, per_response, tokens_seen
 
 TURN_TOKENS = 1000
 
@@ -35,7 +35,7 @@ class Statistics:
     def are_in(self, record: Mapping[str, Any]) -> bool:
         """Whether a stored sample holds what was asked for. The entropy is never worth drawing one again."""
         has = record.get("statistics") or {}
-        reshaped = "js_mean" in has and has.get("reshape_top_k") == self.reshape_top_k
+        reshaped = SIGNAL in has and has.get("reshape_top_k") == self.reshape_top_k
         return not record["temperature"] or ((reshaped or not self.reshape) and ("score" in has or not self.score))
 
     def per_token(self, logits: Tensor, temperatures: Tensor, source: Tensor, tokens: Tensor) -> NDArray:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from transformers.cache_utils import DynamicCache
 
+from .._trl import attention_of
 from ..prefixes.attention import Tile, TreeMask
 from ..prefixes.support import attention_window, why_not
 from ..prefixes.tree import build_tree
@@ -25,7 +26,7 @@ FEWEST_REUSED = 16  # tokens; fewer do not pay for giving up the causal kernel
 
 def takes_tree_masks(model: Any) -> bool:
     """On the CPU only, which is where the gain is measured."""
-    return model.device.type == "cpu" and model.config._attn_implementation == "sdpa" and why_not(model) is None
+    return model.device.type == "cpu" and attention_of(model.config) == "sdpa" and why_not(model) is None
 
 
 class TreeDecoder(PooledDecoder):

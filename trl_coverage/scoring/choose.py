@@ -26,27 +26,24 @@ def choose_scorer(
     if verifier is not None and kind not in (None, "verifier"):
         raise SetupError(f"`scoring: {kind}` does not use a `verifier`. Remove one of the two.")
     first = prompts[0]
-    kind = kind or ("verifier" if verifier is not None else _implied_kind(first))
+    kind = kind or ("verifier" if verifier is not None else implied_kind(first))
+    if kind is None:
+        raise SetupError(
+            f"{first.where}: there is nothing to score against. Add a column `answers` (aliases of the right answer), "
+            "`clusters` (answers with counts) or `completion` (reference texts), or name a `verifier`."
+        )
     if kind == "verifier":
         return VerifierScorer(find_verifier(verifier or _implied_verifier(first)), threshold)
     return AnswerScorer() if kind == "answers" else TextScorer(load_embedder(embedding_model, device), embedding_model)
 
 
-def has_references(prompt: Prompt) -> bool:
-    return any(map(prompt.values, ("clusters", *ANSWER_COLUMNS))) or bool(prompt.references())
-
-
-def _implied_kind(prompt: Prompt) -> str:
+def implied_kind(prompt: Prompt) -> str | None:
+    """None for a prompt alone."""
     if prompt.values("clusters"):
         return "answers"
     if any(map(prompt.values, ANSWER_COLUMNS)):
         return "verifier"
-    if prompt.references():
-        return "texts"
-    raise SetupError(
-        f"{prompt.where}: there is nothing to score against. Add a column `answers` (aliases of the right answer), "
-        "`clusters` (answers with counts) or `completion` (reference texts), or name a `verifier`."
-    )
+    return "texts" if prompt.references() else None
 
 
 def _implied_verifier(prompt: Prompt) -> str:

@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 
 from ..data.prompts import Prompt, at_most
 from ..errors import SetupError
+from ..limits import MOST_REFERENCE_TEXTS
 from ..metrics.neighbours import cluster_memberships, knn_precision_recall, nearest_hit, reduce_together
 from ..metrics.precision_recall import LAMBDAS, pr_curve
 from .base import Samples, Scorer, Scores
@@ -39,6 +40,11 @@ class TextScorer(Scorer):
             texts = sorted(_tidy(text) for text in prompt.references())
             if not texts:
                 raise SetupError(f"{prompt.where}: there is no reference text, in `completion` or `references`.")
+            if len(texts) > MOST_REFERENCE_TEXTS:
+                raise SetupError(
+                    f"{prompt.where}: this prompt has {len(texts):,} reference texts, and the limit is "
+                    f"{MOST_REFERENCE_TEXTS:,}. For short answers, `scoring: answers` has none."
+                )
             random.Random(prompt.id).shuffle(texts)  # so that taking the first few does not depend on the file's order
             self._texts[prompt.id] = texts
         varied = [prompt for prompt in prompts if len(set(map(str.casefold, self._texts[prompt.id]))) > 1]

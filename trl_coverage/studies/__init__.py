@@ -1,1 +1,1 @@
-"""Sample, score, choose on one split and report on another."""
+"""The two studies, `sweep` and `calibration`, and the parts that they share."""

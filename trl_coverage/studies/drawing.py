@@ -9,7 +9,9 @@ from accelerate import PartialState
 from tqdm import tqdm
 
 from ..data.prompts import Prompt
+from ..errors import refuse
 from ..sampling.index import SampleIndex
+from ..sampling.settings import total_problems
 from ..sampling.statistics import Statistics
 from ..sampling.store import sample_store
 from .config import StudyConfig
@@ -40,12 +42,13 @@ class Drawing:
 
     def fill(self, prompts: Sequence[Prompt], counts: Mapping[float, int]) -> None:
         """Afterwards the index holds, of each prompt, that many samples at each temperature."""
-        ranks = self.ranks
+        ranks, wanted = self.ranks, len(prompts) * sum(counts.values())
+        refuse(total_problems(wanted))
 
         def missing(prompt: Prompt) -> list[tuple[float, int]]:
             return [(t, n) for t, count in counts.items() for n in self.index.missing(prompt.id, t, count)]
 
-        wanted, lacking = len(prompts) * sum(counts.values()), sum(len(missing(prompt)) for prompt in prompts)
+        lacking = sum(len(missing(prompt)) for prompt in prompts)
         ranks.print(
             f"{wanted - lacking} of {wanted} samples are already in {self.store.folder}; drawing {lacking}.", flush=True
         )

@@ -1,13 +1,11 @@
 """What every study does first: join the other ranks, and read its prompts."""
 
 from datetime import timedelta
-from pathlib import Path
 
 from accelerate import PartialState
 from datasets import load_dataset
 
-from ..data.files import read_rows
-from ..data.prompts import Prompt, gather_prompts, held_out_prompts
+from ..data.prompts import Prompt, held_out_prompts, prompts_in_file
 from ..errors import SetupError
 from ..ranks import has_accelerator
 from .config import StudyConfig
@@ -20,7 +18,7 @@ def join_ranks() -> PartialState:
 
 def read_prompts(config: StudyConfig) -> list[Prompt]:
     if config.eval_file:
-        return gather_prompts(read_rows(Path(config.eval_file).expanduser()), config.renamed_columns)
+        return prompts_in_file(config.eval_file, config.renamed_columns)
     try:
         rows = load_dataset(config.dataset_name, config.dataset_config, split=config.dataset_test_split)
     except (OSError, ValueError) as error:

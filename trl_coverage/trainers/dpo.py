@@ -22,9 +22,10 @@ from .length_report import report_preference_lengths
 from .papers import cite
 from .reference import match_reference_adapter_dtype, reference_problems, zero_dropout_rates
 from .reward_columns import RewardCollator, check_rewards
+from .safeguards import Safeguards
 
 
-class CalDPOTrainer(_trl.DPOHooks, DPOTrainer):
+class CalDPOTrainer(_trl.DPOHooks, Safeguards, DPOTrainer):
     """`DPOTrainer` with the losses `cal_dpo`, `cal_ipo` and `cal_slic`, and a `RewardDriftCallback`.
 
     It takes the same arguments, and `model` may also name a saved adapter. See docs/preferences.md.

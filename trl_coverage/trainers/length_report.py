@@ -9,6 +9,7 @@ import numpy as np
 from datasets import Dataset
 
 from ..errors import SetupError
+from ..objectives.tokens import IGNORED
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +21,7 @@ def report_sft_lengths(raw: Any, prepared: Any, name: str, args: Any, packing: b
         return _report_stream(prepared, name, args)
     usable = full = 0
     for labels in _sequence_labels(prepared):
-        if (labels[1:] != -100).any():
+        if (labels[1:] != IGNORED).any():
             usable += 1
             full += len(labels) == args.max_length
     _report(name, args, total=len(raw), usable=usable, cut=full)

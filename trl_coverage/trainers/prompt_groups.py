@@ -10,6 +10,7 @@ from datasets import Dataset
 from torch.utils.data import Sampler
 
 from ..errors import SetupError
+from ..objectives.tokens import IGNORED
 
 
 class PromptGroupSampler(Sampler[int]):
@@ -20,7 +21,7 @@ class PromptGroupSampler(Sampler[int]):
             raise SetupError("`group_by_prompt` needs tokenized text with labels, in a data set that is not a stream.")
         groups = defaultdict(list)
         for at, row in enumerate(dataset.select_columns(["input_ids", "labels"]).with_format("numpy")):
-            groups[row["input_ids"][: np.argmax(row["labels"] != -100)].tobytes()].append(at)
+            groups[row["input_ids"][: np.argmax(row["labels"] != IGNORED)].tobytes()].append(at)
         self.groups, self.batch_size, self.seed, self.epoch = list(groups.values()), batch_size, seed, 0
 
     def set_epoch(self, epoch: int) -> None:

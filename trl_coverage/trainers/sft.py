@@ -22,12 +22,13 @@ from .length_report import report_sft_lengths
 from .papers import cite
 from .prompt_groups import PromptGroupSampler
 from .reweighting import Reweighting
+from .safeguards import Safeguards
 from .sft_config import CoverageSFTConfig, loss_type_of, sft_problems, unread_settings
 
 logger = logging.getLogger(__name__)
 
 
-class CoverageSFTTrainer(_trl.SFTHooks, SFTTrainer):
+class CoverageSFTTrainer(_trl.SFTHooks, Safeguards, SFTTrainer):
     """`SFTTrainer` with per-token weights chosen by `args.loss_type`.
 
     It takes the same arguments, and `model` may also name a saved adapter. See docs/objectives.md.

@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from ...limits import MOST_CLUSTERED_SAMPLES
 from ...metrics.semantic import MEASURES
 from ...metrics.temperature import LOSSES
 from ...sampling.settings import Decoding
 from ...scoring.entailment import DEFAULT_NLI_MODEL
 from ..config import StudyConfig, key
 from .prompting import PLACEHOLDER
-
-MOST_SAMPLES = 200  # clustering compares every pair
 
 
 @dataclass(kw_only=True)
@@ -52,8 +51,8 @@ class CalibrationConfig(StudyConfig):
             yield "Set `eval_file` or `dataset_name` for the questions."
         yield from super().problems()
         yield from self.not_shares("max_error_rate")
-        if not 2 <= self.num_samples <= MOST_SAMPLES:
-            yield f"`num_samples` must be from 2 to {MOST_SAMPLES}; got {self.num_samples}."
+        if not 2 <= self.num_samples <= MOST_CLUSTERED_SAMPLES:
+            yield f"`num_samples` must be from 2 to {MOST_CLUSTERED_SAMPLES}; got {self.num_samples}."
         if min(self.fit_fraction, self.validation_fraction) <= 0 or self.fit_fraction + self.validation_fraction >= 1:
             yield "`fit_fraction` and `validation_fraction` must be above 0, and together below 1: the rest is test."
         if self.num_shots < 0:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from ...data.columns import find_column
+from ...data.names import find_column
 from ...data.prompts import Prompt, at_most, fingerprint, has_conversations
 from ...errors import SetupError
 from .config import CalibrationConfig

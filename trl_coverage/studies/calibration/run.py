@@ -29,8 +29,8 @@ def calibrate(config: CalibrationConfig) -> dict[str, Any] | None:
     See docs/calibration.md.
     """
     refuse(config.problems())
+    prepare_folder(config.folder, STUDY_FILE)
     ranks = join_ranks()
-    prepare_folder(config, STUDY_FILE, ranks)
     with ranks.main_process_first():
         splits = split_questions(read_prompts(config), config)
         subject, judge = Subject(config, splits.prompting.as_chat, ranks), Judge(config, ranks.device)
@@ -70,7 +70,7 @@ def calibrate(config: CalibrationConfig) -> dict[str, Any] | None:
         "notes": [*notes_on(fits, saved, splits, test), *(judge.verifier.notes() if judge.verifier else ())],
     }
     calibration = describe(config, subject, judge, splits, saved, steps)
-    with replacing_result(config.folder, STUDY_FILE, STUDY, study):
+    with replacing_result(config, STUDY_FILE, STUDY, study):
         study["notes"] += save_calibration(config, calibration)
     return study
 

@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from ..data.prompts import Prompt, fingerprint
-from ..errors import SetupError, refuse
-from ..metrics.frontier import best_point
-from ..sampling.index import SampleIndex
-from ..scoring.base import Samples, Scorer
-from ..scoring.table import score_prompts
+from ...data.prompts import Prompt, fingerprint
+from ...errors import SetupError, refuse
+from ...metrics.frontier import best_point
+from ...sampling.index import SampleIndex
+from ...scoring.base import Samples, Scorer
+from ...scoring.table import score_prompts
 from .budget import Outcomes, default_budgets, study_budgets
+from .config import SweepConfig
 from .design import Design, Split
 from .estimates import Blocks, figures_of, unit_values
-from .sweep_config import SweepConfig
 
 EXAMPLE_PROMPTS, EXAMPLE_SAMPLES = 3, 5
 HEADLINE = ("precision", "recall")

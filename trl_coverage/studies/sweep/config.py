@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
-from ..errors import missing_extra
-from ..sampling.settings import grid_problems
-from ..sampling.statistics import Statistics
-from ..scoring.choose import KINDS
-from ..scoring.embedding import DEFAULT_EMBEDDING_MODEL
-from .config import StudyConfig, key
+from ...errors import missing_extra
+from ...sampling.settings import grid_problems
+from ...sampling.statistics import Statistics
+from ...scoring.choose import KINDS
+from ...scoring.embedding import DEFAULT_EMBEDDING_MODEL
+from ..config import StudyConfig, key
 
 DEFAULT_TEMPERATURES = [0.3, 0.5, 0.7, 0.85, 1.0, 1.2, 1.5]
 DEFAULT_NUM_SAMPLES = 16
@@ -52,12 +52,16 @@ class SweepConfig(StudyConfig):
     reshape_top_k: int | None = key(None, "Renormalise over this many logits, as the paper does. By default all count.")
     rating_column: str | None = key(None, "The column of `samples_file` with your ratings. By default `rating`.")
 
+    @property
+    def source(self) -> str | None:
+        return self.samples_file or self.model_name_or_path
+
     def problems(self) -> Iterator[str]:
         yield from self._source_problems()
         yield from self._study_problems()
         yield from super().problems()
-        yield from grid_problems([1] if self.temperatures is None else self.temperatures, 1)
-        yield from self.below_one("num_samples")
+        grid = [1] if self.temperatures is None else self.temperatures
+        yield from grid_problems(grid, 1 if self.num_samples is None else self.num_samples)
         yield from self.not_shares("min_precision", "recall_ceiling")
         if self.num_blocks and self.num_blocks < FEWEST_BLOCKS:
             yield f"`num_blocks` must be 0 or at least {FEWEST_BLOCKS}; got {self.num_blocks}."

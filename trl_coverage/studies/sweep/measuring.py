@@ -2,18 +2,20 @@
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
+from itertools import chain, islice
 
 from accelerate import PartialState
 from tqdm import tqdm
 
-from ..data.prompts import Prompt, has_conversations
-from ..sampling.forcing import Forcer
-from ..sampling.index import SampleIndex
-from .drawing import Record, record_of
+from ...data.prompts import Prompt, has_conversations
+from ...sampling.forcing import Forcer
+from ...sampling.index import SampleIndex
+from ...sampling.store import SAMPLES
+from ...storage import replacing
+from ..drawing import Record, record_of
+from ..subject import Subject
+from .config import SweepConfig
 from .samples_file import Contents
-from .subject import Subject
-from .sweep_config import SweepConfig
 
 FEATURES_FILE = "features.jsonl"
 
@@ -38,8 +40,8 @@ def add_features(
                     place = {"temperature": temperature, "sample_index": number}
                     yield record_of(prompt, place | sample | {"statistics": measured})
 
-    draft = Path(config.folder, f"{FEATURES_FILE}.tmp")
-    with draft.open("w") as file:
-        file.writelines(json.dumps(record) + "\n" for record in records())
-    with draft.replace(config.folder / FEATURES_FILE).open() as file:
-        index.add(map(json.loads, file), replace=True)
+    with replacing(config.folder / FEATURES_FILE) as file:
+        lines = chain([SAMPLES.stamped({"settings": subject.identity})], records())
+        file.writelines(json.dumps(record).encode() + b"\n" for record in lines)
+    with (config.folder / FEATURES_FILE).open() as written:
+        index.add(map(json.loads, islice(written, 1, None)), replace=True)

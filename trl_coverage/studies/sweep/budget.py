@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..metrics.budget import all_fail, best_temperature, contenders, turn_temperature
-from ..metrics.conditions import UNKNOWN, Mean, all_positive, kernel_range
-from ..metrics.intervals import over_blocks, paired_difference, shares_over_prompts
-from ..metrics.schedules import best_schedule, schedule_pass
+from ...metrics.budget import best_temperature, contenders, turn_temperature
+from ...metrics.conditions import UNKNOWN, Mean, all_positive, kernel_range
+from ...metrics.intervals import over_blocks, paired_difference, shares_over_prompts
+from ...metrics.precision_recall import all_fail, pass_table
+from ...metrics.schedules import best_schedule, schedule_pass
 from .conditions import check_conditions
 
 BUDGETS_AT_ONCE = 16  # the bootstrap holds all its draws of these
@@ -37,8 +38,7 @@ class Outcomes:
 
     def pass_at(self, k: int) -> NDArray:
         """[units, T]."""
-        counts, places = np.unique(self.solved, return_inverse=True)
-        return 1 - all_fail(self.n, counts, k)[:, k][places].mean(axis=1)
+        return pass_table(self.n, self.solved, [k])[..., 0].mean(axis=1)
 
     def every_pass_at(self) -> Iterator[NDArray]:
         """[units, T, K] for k = 1 to n, some at a time."""
@@ -114,7 +114,7 @@ def _schedule(k: int, single: int, selection: Outcomes, test: Outcomes, grid: Se
     failure = (selection.n - selection.solved.reshape(-1, len(grid)) + 0.5) / (selection.n + 1)
     schedule, proven = best_schedule(failure, k, most=[k if t else 1 for t in grid])  # greedy samples are copies
     mixed, used = test.of_schedule(schedule), [at for at in np.argsort(-schedule, kind="stable") if schedule[at]]
-    gain = paired_difference(mixed - test.pass_at(k)[:, single], test.by_blocks)
+    gain = None if used == [single] else paired_difference(mixed - test.pass_at(k)[:, single], test.by_blocks)
     pair = len(used) > 1 and {
         "temperatures": sorted(grid[at] for at in used[:2]),
         "verdict": _mixing(k, used[:2], test),
@@ -124,7 +124,7 @@ def _schedule(k: int, single: int, selection: Outcomes, test: Outcomes, grid: Se
         "samples": schedule.tolist(),
         "proven_best": proven,
         "pass_at_k": float(mixed.mean()),
-        "gain": None if used == [single] else asdict(gain),
+        "gain": gain and asdict(gain),
         "pair": pair or None,
     }
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..sampling.settings import Decoding
+from ...sampling.settings import Decoding
 
 
 def generation_settings(temperature: float, decoding: Decoding | None, end_tokens: list[int]) -> dict[str, Any]:

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data.prompts import Prompt
-from ..errors import SetupError
-from ..metrics.intervals import Estimate, over_prompts, over_units, shares_over_prompts
-from ..metrics.ratings import spearman
-from ..metrics.reshape import PER_RESPONSE
-from ..sampling.index import SampleIndex
+from ...data.prompts import Prompt
+from ...errors import SetupError
+from ...metrics.intervals import Estimate, over_prompts, over_units, shares_over_prompts
+from ...metrics.ratings import spearman
+from ...metrics.reshape import PER_RESPONSE, SIGNAL
+from ...sampling.index import SampleIndex
 
-SIGNAL = "width_90_pre_p10"
 # A response is flagged when its signal passes FACTOR times the median at the coolest temperature. The text falls apart
 # from the temperature at which, and above which, the flagged share is SHARE above that at the coolest.
 FACTOR, SHARE, FEWEST_RESPONSES = 4, 0.25, 10
@@ -25,10 +24,10 @@ _SHOWN = (SIGNAL, "width_90_pre_mean", "width_90_post_mean")
 _COLUMN = {name: at for at, name in enumerate(PER_RESPONSE)}
 
 
-def study_incoherence(
-    prompts: Sequence[Prompt], temperatures: Sequence[float], count: int, index: SampleIndex
-) -> tuple[dict[str, Any], list[str]]:
-    """The result and its notes, from up to `count` samples of every prompt at each temperature."""
+def add_incoherence(
+    result: dict[str, Any], prompts: Sequence[Prompt], temperatures: Sequence[float], count: int, index: SampleIndex
+) -> None:
+    """To a sweep's result, from up to `count` samples of every prompt at each temperature."""
     cells: dict[float, list[_Cell]] = defaultdict(list)
     worst: list[dict[str, Any]] = []
     agreement, modes, unmeasured, tied = [], set(), 0, 0
@@ -60,7 +59,7 @@ def study_incoherence(
     threshold = FACTOR * float(np.median(np.concatenate([cell.signals for cell in cells[coolest]])))
     points = [{"temperature": t, **_point(cells[t], threshold)} for t in sorted(cells)]
     onset, verdict = _onset(points)
-    result = {
+    result["incoherence"] = {
         "reshape_top_k": int(modes.pop() or 0) or None,
         "num_prompts": len(prompts),
         "threshold": threshold,
@@ -72,7 +71,7 @@ def study_incoherence(
         "ratings": _correlations(np.array(agreement)) if len(agreement) >= FEWEST_RATED_PROMPTS else None,
     }
     is_ragged = len(prompts) > 1 and any(len(each) < len(prompts) for each in cells.values())
-    return result, list(_notes(coolest, is_ragged, unmeasured, len(agreement), tied))
+    result["notes"] += _notes(coolest, is_ragged, unmeasured, len(agreement), tied)
 
 
 class _Cell:

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from ..metrics import conditions
-from ..metrics.budget import all_fail
-from ..metrics.conditions import FAILS, HOLDS, UNKNOWN, never_negative, rises
-from ..metrics.intervals import ENOUGH_PROMPTS
+from ...metrics import conditions
+from ...metrics.conditions import FAILS, HOLDS, UNKNOWN, never_negative, rises
+from ...metrics.intervals import ENOUGH_PROMPTS
+from ...metrics.precision_recall import pass_table
 
 FEWEST_SAMPLES = 4
 
@@ -34,8 +33,7 @@ def check_conditions(
         "shape": [conditions.shape_moments(each) for each in slopes.values()],
     }
     at_each = {name: [never_negative(each, len(slopes)) for each in tests] for name, tests in steps.items()}
-    solved, places = np.unique(accepted.sum(axis=2), return_inverse=True)
-    curves = 1 - all_fail(n, solved, max(budgets))[:, list(budgets)][places]
+    curves = pass_table(n, accepted.sum(axis=2), budgets)
     verdicts = {
         "response": _overall(at_each["response"]),
         "single_peaks": conditions.single_peaked(curves) if enough else UNKNOWN,

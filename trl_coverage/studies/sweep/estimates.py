@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..metrics.intervals import Estimate, bootstrap, over_blocks, over_prompts, t_interval
-from ..metrics.precision_recall import f_beta
-from ..scoring.base import Scorer, Scores, recall_of
-from ..scoring.table import figure_names
+from ...metrics.intervals import Estimate, bootstrap, over_blocks, over_prompts, t_interval
+from ...metrics.precision_recall import f_beta
+from ...scoring.base import Scorer, Scores, recall_of
+from ...scoring.table import figure_names
 
 # One temperature's scores: for each block, by prompt id.
 Blocks = Sequence[dict[str, Scores]]

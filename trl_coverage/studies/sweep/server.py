@@ -8,13 +8,13 @@ from itertools import islice
 from typing import Any
 from urllib.parse import urlsplit
 
-from ..data.prompts import Prompt
-from ..errors import SetupError
-from ..sampling.settings import random_stream
-from ..sampling.statistics import NO_STATISTICS
-from .drawing import Missing, Record, record_of
+from ...data.prompts import Prompt
+from ...errors import SetupError
+from ...sampling.settings import random_stream
+from ...sampling.statistics import NO_STATISTICS
+from ..drawing import Missing, Record, record_of
+from .config import SweepConfig
 from .serving import generation_settings, vllm_parameters
-from .sweep_config import SweepConfig
 
 KEY_VARIABLE = "TRL_COVERAGE_API_KEY"  # not OPENAI_API_KEY, which must not reach whatever host a recipe names
 RETRIES, TIMEOUT = 6, 1800

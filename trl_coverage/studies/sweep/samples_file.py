@@ -7,14 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..data.columns import find_column
-from ..data.files import Cell, read_rows
-from ..data.prompts import Prompt, read_prompt
-from ..errors import SetupError
-from ..metrics.reshape import PER_RESPONSE
-from ..sampling.index import SampleIndex
-from ..sampling.store import is_header
-from .sweep_config import SweepConfig
+from ...data.files import read_rows
+from ...data.names import find_column
+from ...data.prompts import Prompt, read_prompt
+from ...data.tables import Cell
+from ...errors import SetupError
+from ...limits import MOST_SAMPLES, MOST_TEMPERATURES
+from ...metrics.reshape import PER_RESPONSE, SIGNAL
+from ...sampling.index import SampleIndex
+from ...sampling.store import is_header
+from .config import SweepConfig
 
 _WORDS = {"true": True, "yes": True, "false": False, "no": False, "": None, "null": None, "none": None}
 _SAMPLE_COLUMNS = (
@@ -44,6 +46,7 @@ def index_samples_file(config: SweepConfig, index: SampleIndex) -> Contents:
 
     def records() -> Iterator[dict[str, Any]]:
         places: dict[tuple[Any, ...], int] | None = None
+        temperatures = set()
         for where, row in read_rows(path):
             if is_header(row):
                 places = {}  # a store holds a sample twice if it was drawn again for its statistics
@@ -52,7 +55,7 @@ def index_samples_file(config: SweepConfig, index: SampleIndex) -> Contents:
             others = {key: value for key, value in row.items() if key not in columns.values()}
             prompt = read_prompt(where, others, {n: c for n, c in renamed.items() if find_column(c, others)})
             record = _checked({name: row[source] for name, source in columns.items()}, where)
-            reshaped = PER_RESPONSE[0] in record.get("statistics", {})
+            reshaped = SIGNAL in record.get("statistics", {})
             if config.reshape is not False and (reshaped or config.model_name_or_path or config.rating_column):
                 record["rating"] = _rating(row.get(find_column(config.rating_column or "rating", row) or ""), where)
             contents.reshaped += reshaped
@@ -60,6 +63,12 @@ def index_samples_file(config: SweepConfig, index: SampleIndex) -> Contents:
             contents.prompts.setdefault(prompt.id, prompt)
             cell = prompt.id, record["temperature"]
             place = contents.counts[cell]
+            temperatures.add(record["temperature"])
+            if len(temperatures) > MOST_TEMPERATURES or place >= MOST_SAMPLES:
+                raise SetupError(
+                    f"{where}: the limit is {MOST_TEMPERATURES} temperatures, with {MOST_SAMPLES:,} samples of a "
+                    "prompt at each."
+                )
             if places is not None and isinstance(record.get("sample_index"), int):
                 place = places.setdefault((*cell, record["sample_index"]), place)
             if place == contents.counts[cell]:

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from ..data.prompts import Prompt
-from ..errors import SetupError
-from ..metrics.intervals import ENOUGH_PROMPTS
-from .sweep_config import FEWEST_BLOCKS
+from ...data.prompts import Prompt
+from ...errors import SetupError
+from ...metrics.intervals import ENOUGH_PROMPTS
+from .config import FEWEST_BLOCKS
 
 
 @dataclass(frozen=True)

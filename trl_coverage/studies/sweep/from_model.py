@@ -1,0 +1,55 @@
+"""A sweep that draws its own samples, from a model or a server."""
+
+from typing import Any
+
+from accelerate import PartialState
+
+from ...data.prompts import at_most, has_conversations
+from ...errors import SetupError
+from ...sampling.index import SampleIndex
+from ...sampling.statistics import Statistics
+from ...scoring.verified import VerifierScorer
+from ..drawing import Drawing, Source
+from ..setup import read_prompts
+from ..subject import Subject
+from .analysis import analyse
+from .config import DEFAULT_NUM_SAMPLES, DEFAULT_TEMPERATURES, SweepConfig
+from .design import default_blocks, plan
+from .incoherence import add_incoherence
+from .scorers import scorer_for, unscored
+from .server import Server
+
+
+def sweep_model(
+    config: SweepConfig, index: SampleIndex, ranks: PartialState
+) -> tuple[dict[str, Any], list[int]] | None:
+    """On the first rank, the result and the model's end tokens."""
+    if config.server_url and ranks.num_processes > 1:
+        raise SetupError("`server_url` needs one process. Start it without a launcher, and raise `server_concurrency`.")
+    with ranks.main_process_first():
+        prompts = read_prompts(config)
+    scorer = scorer_for(config, prompts, can_go_without=True)
+    prompts = (scorer.usable if scorer else at_most)(prompts, config.num_prompts)
+    temperatures = sorted(map(float, config.temperatures or DEFAULT_TEMPERATURES))
+    budget = config.num_samples or DEFAULT_NUM_SAMPLES
+    blocks = default_blocks(len(prompts)) if config.num_blocks is None else config.num_blocks
+    design = plan(prompts, budget, blocks) if scorer else None
+    count = design.samples_per_prompt if design else budget
+
+    reshape = bool(config.reshape or config.reshape_top_k) or scorer is None
+    if reshape and config.server_url:
+        raise SetupError(
+            f"{prompts[0].where}: there are no references and no verifier. The incoherence signal, which does without "
+            "them, is unavailable with `server_url`: it needs the logits."
+        )
+    statistics = Statistics(reshape, config.reshape_top_k, config.slopes == "score", isinstance(scorer, VerifierScorer))
+    source: Source = (
+        Server(config) if config.server_url else Subject(config, has_conversations(prompts), ranks, statistics)
+    )
+    Drawing(config, source, index, ranks).fill(prompts, dict.fromkeys(temperatures, count))
+    if not ranks.is_main_process:
+        return None
+    result = analyse(scorer, design, temperatures, index, config) if scorer and design else unscored(prompts)
+    if reshape:
+        add_incoherence(result, prompts, temperatures, count, index)
+    return result, source.end_tokens

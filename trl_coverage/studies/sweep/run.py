@@ -1,0 +1,46 @@
+"""The temperature sweep from start to end."""
+
+from contextlib import closing
+from typing import Any
+
+from transformers import GenerationConfig
+
+from ...errors import refuse
+from ...reporting.results import SWEEP, SWEEP_FILE
+from ...sampling.index import SampleIndex
+from ...sampling.settings import Decoding
+from ...storage import write_whole
+from ..output import prepare_folder, replacing_result
+from ..setup import join_ranks
+from .config import SweepConfig
+from .from_file import sweep_file
+from .from_model import sweep_model
+from .serving import generation_settings, vllm_call
+
+
+def run_sweep(config: SweepConfig) -> dict[str, Any] | None:
+    """Writes `sweep.json` and returns its contents, on the first rank. The others only sample. See docs/sweeps.md."""
+    refuse(config.problems())
+    prepare_folder(config.folder, SWEEP_FILE)
+    ranks = join_ranks()
+    with closing(SampleIndex()) as index:
+        if config.samples_file:
+            return _save(config, sweep_file(config, index, ranks), None, []) if ranks.is_main_process else None
+        swept = sweep_model(config, index, ranks)
+    return None if swept is None else _save(config, swept[0], config.decoding, swept[1])
+
+
+def _save(config: SweepConfig, result: dict[str, Any], decoding: Decoding | None, ends: list[int]) -> dict[str, Any]:
+    temperature, path = result["recommended_temperature"], config.folder / "generation_config.json"
+    result |= {
+        "name": config.name,
+        "source": config.source,
+        "recall_ceiling": config.recall_ceiling,
+        "vllm": None if temperature is None else vllm_call(temperature, decoding, ends),
+    }
+    with replacing_result(config, SWEEP_FILE, SWEEP, result):
+        if temperature is None:
+            path.unlink(missing_ok=True)  # an earlier sweep's, which no longer holds
+        else:
+            write_whole(path, GenerationConfig(**generation_settings(temperature, decoding, ends)).to_json_string())
+    return result
