@@ -1,4 +1,4 @@
-"""tests/formats holds files as each version of each format wrote them. They are never regenerated, and stay readable."""
+"""tests/formats holds files as each version of each format wrote them. They stay as they are, and readable."""
 
 import importlib
 import json

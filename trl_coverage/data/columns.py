@@ -8,7 +8,6 @@ from typing import Any
 
 from ..errors import SetupError, did_you_mean
 from .names import columns_of, find_column, plain_name
-from .tables import Cell
 
 TEXT_OR_MESSAGES = ("prompt", "completion", "chosen", "rejected", "messages")
 TOKEN_LISTS = ("input_ids", "labels", "completion_mask", "assistant_masks", "seq_lengths")
@@ -135,7 +134,7 @@ def _checked_value(name: str, value: Any, wanted: Wanted, conversational: bool) 
 
 def _number(value: Any) -> float:
     try:
-        number = float(value) if isinstance(value, Cell | int | float) else math.nan
+        number = float(value) if isinstance(value, str | int | float) else math.nan
     except ValueError:
         number = math.nan
     if not math.isfinite(number):

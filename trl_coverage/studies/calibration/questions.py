@@ -1,5 +1,6 @@
 """The user's rows as questions, in three splits."""
 
+import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -33,7 +34,7 @@ def split_questions(prompts: list[Prompt], config: CalibrationConfig) -> Splits:
         raise SetupError(f"{bare.where}: there is no right answer. Give it in a column `answers`, or `answers_column`.")
     groups = defaultdict(list)
     for prompt in at_most(prompts, config.num_prompts):
-        groups[_cell(prompt, config.group_column) if config.group_column else prompt.id].append(prompt)
+        groups[_group(prompt, config.group_column) if config.group_column else prompt.id].append(prompt)
     total, placed = sum(map(len, groups.values())), 0
     parts: list[list[tuple[Prompt, str]]] = [[], [], []]
     for group in sorted(groups, key=fingerprint):  # whatever the order of the file
@@ -80,6 +81,11 @@ def _completion(prompt: Prompt, prompting: Prompting) -> str:
     if typed:
         return typed[0].rstrip()
     return " " * (not prompting.fill(str(prompt))[-1].isspace()) + prompt.aliases()[0].strip()
+
+
+def _group(prompt: Prompt, column: str) -> str:
+    """A stray kind of space or accent must not put one passage into two splits."""
+    return " ".join(unicodedata.normalize("NFKC", _cell(prompt, column)).split())
 
 
 def _cell(prompt: Prompt, name: str) -> str:
