@@ -10,13 +10,16 @@ import torch
 from scipy.optimize import minimize_scalar
 from sklearn.isotonic import IsotonicRegression
 from sklearn.metrics import brier_score_loss, roc_auc_score
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, LlamaTokenizer
 
 from trl_coverage import CalibrationConfig, calibrate, load_calibrated, sample
 from trl_coverage.cli.main import main
 from trl_coverage.data.prompts import gather_prompts, numbered
 from trl_coverage.errors import SetupError
 from trl_coverage.sampling import sampler
+from trl_coverage.sampling.gold import GoldWriter
+from trl_coverage.sampling.settings import Decoding
+from trl_coverage.studies.calibration.fitting import gold_tokens
 from trl_coverage.studies.calibration.questions import split_questions
 
 from .support.commands import run, write_recipe
@@ -62,6 +65,24 @@ def test_the_fit_is_the_optimum_of_plain_teacher_forcing(keys, monkeypatch, form
     best = minimize_scalar(lambda t: loss(torch.stack(logits) / t, torch.tensor(gold)).item(), bounds=(0.1, 10)).x
     assert calibrated(**keys)["tau"] == pytest.approx(best, rel=5e-3)
     assert 0.2 < best < 9
+
+
+@pytest.mark.parametrize(("ending", "first"), [("<|assistant|>\n", "P"), ("[/INST]", "▁P")])
+def test_gold_tokens_are_those_that_a_sentencepiece_chat_model_would_write(ending, first):
+    pieces = ["<unk>", "<s>", "</s>", "▁", "▁P", "\n", *"Parisq<|tn>[/INST]"]
+    tokenizer = LlamaTokenizer(vocab={each: at for at, each in enumerate(dict.fromkeys(pieces))}, merges=[("▁", "P")])
+    reply = "{% if messages[1] %}" + " " * (ending == "[/INST]") + "{{ messages[1].content }}{% endif %}"
+    tokenizer.chat_template = f"{{{{ messages[0].content + {ending!r} }}}}{reply}"
+    rows = [{"prompt": "q" * n, "answers": ["Paris"]} for n in range(1, 9)]
+    question = splits_of({"as_chat": True}, rows).fit[0]
+    assert tokenizer.convert_ids_to_tokens(gold_tokens(tokenizer, question)) == [first, *"aris"]
+
+
+def test_a_templates_ending_is_set_off_from_the_answer_and_a_long_stop_string_can_end_it(tiny):
+    assert splits_of({"prompt_template": "{prompt}\nanswer:"}).fit[0].completion[0] == " "
+    decoding = Decoding(4, stop=("\nquestion",))
+    writer = GoldWriter(sampler.Sampler(AutoModelForCausalLM.from_pretrained(tiny), TOKENIZER, decoding), {})
+    assert TOKENIZER.convert_ids_to_tokens(writer.endings) == ["<eos>", "\n"]
 
 
 def test_the_figures_follow_from_the_samples(keys):
@@ -131,10 +152,13 @@ def test_the_loaded_object_answers_and_abstains_as_the_test_split_did(keys, more
 
 def test_with_a_real_nli_model(keys, nli, capsys):
     keys |= {"clustering": "entailment", "grader": "entailment", "nli_model": nli, "num_prompts": 8, "num_samples": 3}
-    keys |= {"group_column": None, "answers_column": "completion"}
+    keys |= {"group_column": None, "answers_column": "completion", "question_column": "prompt"}
     found = calibrated(**keys)
     question, before = splits_of(keys).test[0].source.content, lines("out/memo.jsonl")
-    assert load_calibrated("out")(question).confidence == pytest.approx(found["answers"][0]["confidence"], abs=1e-4)
+    model = load_calibrated("out")
+    with pytest.raises(SetupError, match="Also pass"):
+        model(question)
+    assert model(question, question).confidence == pytest.approx(found["answers"][0]["confidence"], abs=1e-4)
     assert calibrated(**keys) == found and lines("out/memo.jsonl") == before
 
 
@@ -170,6 +194,7 @@ def test_a_calibration_never_outlives_its_weights_or_replaces_another_runs(keys)
     for path in ("model", "out/calibration.json"):
         with pytest.raises(SetupError, match="other weights"):
             load_calibrated(path)
+    assert calibrated(**keys | {"output_dir": "third"})["tau"] == load_calibrated("model").tau
 
 
 @pytest.mark.parametrize(
@@ -177,6 +202,7 @@ def test_a_calibration_never_outlives_its_weights_or_replaces_another_runs(keys)
     [
         ({"group_column": "title"}, "line .*no value for `title`"),
         ({"group_column": "answers"}, "in 1 groups"),
+        ({"max_new_tokens": 3000}, "line .*exceed the model's"),
         ({"num_shots": 15}, "more than `num_shots`"),
         ({"num_samples": 1000}, "from 2 to 200"),
         ({"fit_fraction": 0.8}, "together below 1"),

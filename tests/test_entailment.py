@@ -71,6 +71,19 @@ def test_the_overlap_grader(answer, alias, verdict):
     assert grade([("Who landed on the moon?", answer, ["other", alias])], "overlap") == [verdict]
 
 
+@pytest.mark.parametrize(
+    ("question", "alias", "right", "wrong"),
+    [
+        ("What is the capital of Mexico?", "Mexico City", "It is Mexico City", "Kansas City"),
+        ("Which vitamin is in carrots?", "Vitamin A", "They have vitamin A.", "Vitamin C"),
+        ("Which is larger, Jupiter or Mars?", "Jupiter", "Jupiter.", "Mars is larger than Jupiter"),
+        ("What is 6 - 3?", "3", "3", "6 - 3 = 4"),
+    ],
+)
+def test_words_of_the_question_never_make_a_wrong_answer_right(question, alias, right, wrong):
+    assert grade([(question, right, [alias]), (question, wrong, [alias])], "overlap") == [True, False]
+
+
 def test_the_default_grader_agrees_with_people_on_questions_it_was_not_chosen_on():
     rows = halves(shared_file("nq301_judgments.jsonl"))["test"]
     (ours, false_accepts, _), exact = agreement(rows, "overlap")[:, 0], agreement(rows, "exact_match")[0, 0]
@@ -83,11 +96,15 @@ def test_the_default_grader_agrees_with_people_on_questions_it_was_not_chosen_on
         "Context: Is it so? Yes.\nQuestion: who won\nAnswer:",
         "Q: an example?\nA: yes\n\nQ: who won\nA:",
         "A passage.\n\nwho won\nAnswer:",
+        "Question: who won? Context: " + "A long passage. " * 50,
+        "who won?\nThey asked: is it over? It was.",
+        "It left one question: why.\nwho won",
+        "Q: an example?\nA: yes\nwho won?",
         [{"role": "system", "content": "Be brief?"}, {"role": "user", "content": "who won"}],
     ],
 )
 def test_the_bare_question(prompt):
-    assert bare_question(prompt) == "who won"
+    assert bare_question(prompt).rstrip("?") == "who won"
 
 
 def test_few_shot_prompts():

@@ -89,6 +89,17 @@ def test_resuming_a_finished_run_trains_no_further(training):
     assert Path("out/model.safetensors").read_bytes() == before and max(history("out", "loss")) == 4
 
 
+@pytest.mark.parametrize("change", [["--loss_type", "gem"], ["--learning_rate", "0.1"], ["--max_steps", "3"]])
+def test_resuming_with_another_recipe_is_refused(training, capsys, change):
+    run("sft", **training, resume_from_checkpoint=True)
+    record = Path("out/resolved_recipe.yaml").read_text()
+    assert (
+        main(["sft", "--config", "recipe.yaml", *change]) == 2 and f"`{change[0][2:]}` was" in capsys.readouterr().err
+    )
+    assert Path("out/resolved_recipe.yaml").read_text() == record
+    assert main(["sft", "--config", "recipe.yaml", "--max_steps", "5", "--logging_steps", "5"]) == 0
+
+
 def test_resuming_never_replaces_later_work_unasked(training, capsys):
     run("sft", **training, save_steps=1)
     back = ["sft", "--config", "recipe.yaml", "--resume_from_checkpoint", "out/checkpoint-1", "--max_steps", "2"]

@@ -3,8 +3,10 @@
 import csv
 import gzip
 import io
+import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from trl_coverage.cli.recipe_file import read_recipe
@@ -97,3 +99,31 @@ def test_what_is_skipped_is_counted(caplog):
     assert prompts[0].references() == ["b"]
     assert "Skipped 2 empty row(s). The first is a.csv, line 3." in caplog.text
     assert "1 row(s) have an empty completion, which is no reference. The first is a.csv, line 4." in caplog.text
+
+
+@pytest.mark.parametrize(
+    "answers",
+    [["O'Neal", "Shaq"], ["a long alias " * 5, 'another "one" ' * 5], ["a' 'b"], ["[0, 1]"], ["1945", "1946"]],
+)
+def test_aliases_survive_every_way_of_writing_a_list_into_a_cell(answers):
+    cells = [json.dumps(answers), repr(answers), str(np.array(answers)), repr({"text": answers})]
+    path = save("a.csv", table([["prompt", "answers"], *enumerate(cells)]))
+    assert [each.aliases() for each in prompts_in_file(path, {})] == [answers] * 4
+
+
+@pytest.mark.parametrize("cell", ["[1945, 1946]", "{'text': array(['a'], dtype=object)}", "['a' ... 'z']"])
+def test_a_cell_that_may_or_may_not_be_a_list_is_refused(cell):
+    with pytest.raises(SetupError, match=r"a\.csv, line 2: .*JSON"):
+        prompts_in_file(save("a.csv", table([["prompt", "answers"], ["q", cell]])), {})[0].aliases()
+
+
+def test_stray_separators_and_quotes_never_pass_in_silence(caplog):
+    assert len(prompts_in_file(save("a.csv", "prompt,note,note\na,,,\nb,,,\n"), {})) == 2
+    for text, message in [
+        ("prompt,text,note\na,b,\nHello, world,Hi,\n", "line 3: 4 fields"),
+        ("prompt,prompt\na,b", "could be"),
+    ]:
+        with pytest.raises(SetupError, match=message):
+            prompts_in_file(save("a.csv", text), {})
+    prompts_in_file(save("a.tsv", 'prompt\ttext\na\t"b\nc\td"\n'), {})
+    assert "line 2: a cell opens with a quote" in caplog.text

@@ -173,7 +173,7 @@ def test_a_perfect_model_on_protoqa_scores_the_known_values():
         ({"question": "q", "answers": ["a"]}, {}, "prompt_column"),
         ({"prompt": "q"}, {"verifier": "exact_match"}, "needs the right answers"),
         ({"prompt": "q", "clusters": [{"answers": ["a"]}]}, {}, "`count` of 0 or more"),
-        ({"prompt": "q", "answers": "['a' 'b']"}, {}, "Write it as JSON"),
+        ({"prompt": "q", "answers": "['a' ... 'b']"}, {}, "Write it as JSON"),
         ({"prompt": "q", "answers": {"gold": "a"}}, {}, "must be text"),
         ({"prompt": "q"}, {"verifier": "gone.py:f"}, "cannot be loaded"),
         ({"prompt": "q"}, {"verifier": "exact"}, "must be exact_match or math"),

@@ -2,6 +2,7 @@
 
 import platform
 import shutil
+from collections.abc import Iterator
 from dataclasses import asdict, is_dataclass
 from importlib.metadata import distributions
 from pathlib import Path
@@ -23,6 +24,13 @@ _DRAFT = ".saving"
 _MODEL_FILES = ("adapter_config.json", "adapter_model.*", "model*.safetensors*")
 # Left behind, these would be loaded together with a newer model.
 _COMPANION_FILES = ("config.json", "generation_config.json", "chat_template.jinja", "ref", STATE_FILE)
+_LENGTHS = ("max_steps", "num_train_epochs")  # a finished run can be made longer
+# The beginnings of keys that say how a run is watched, stored or spread over machines.
+_FREE_TO_CHANGE = (
+    *("save_", "eval_", "do_eval", "log", "report_to", "run_name", "project", "disable_tqdm", "coverage_", "drift_"),
+    *("output_dir", "hub_", "push_", "per_device_", "gradient_accumulation_steps", "activation_checkpointing"),
+    *("share_prefixes", "ddp_", "local_rank", "dataset_num_proc", "dataloader_num_workers", "dataloader_pin_memory"),
+)
 _PACKAGES = {"trl-coverage", "trl", "transformers", "peft", "accelerate", "datasets", "tokenizers", "torch", "wandb"}
 _EXTRAS = {"deepspeed", "bitsandbytes"}
 
@@ -54,15 +62,15 @@ class RunFolder:
                 f"{folder} already holds {held}. Choose another `output_dir`, {hint}or replace what is there with "
                 "`--overwrite_output_dir`."
             )
+        if own_checkpoint and not recipe["overwrite_output_dir"]:
+            refuse(self._changes())
 
     def begin(self) -> None:
         """On one rank, once all have looked at the folder as it was."""
         companions = self._matching(_COMPANION_FILES) if self._replaced and not self.continues else []
         for path in [*self._replaced, *companions, *self._matching((_DRAFT,))]:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
-        values = {key: _plain(self.recipe[key]) for key in sorted(self.recipe.defaults)}
-        values |= {"resume_from_checkpoint": None, "overwrite_output_dir": False}
-        write_whole(self.path / RECIPE_NAME, yaml.safe_dump(values, allow_unicode=True))
+        write_whole(self.path / RECIPE_NAME, yaml.safe_dump(self._resolved(), allow_unicode=True))
         if not self._matching(_MODEL_FILES):  # a finished model stays on record as one until it is replaced
             self._write_record(finished=False)
 
@@ -83,6 +91,26 @@ class RunFolder:
                 shutil.rmtree(draft)
                 self._write_record(finished=True)
         trainer.accelerator.wait_for_everyone()
+
+    def _resolved(self) -> dict[str, Any]:
+        values = {key: _plain(self.recipe[key]) for key in sorted(self.recipe.defaults)}
+        return values | {"resume_from_checkpoint": None, "overwrite_output_dir": False}
+
+    def _changes(self) -> Iterator[str]:
+        """A checkpoint's weights were trained with its recipe, and its optimizer would ignore a new one."""
+        path, finished = self.path / RECIPE_NAME, bool(self._matching(_MODEL_FILES))
+        before = (yaml.safe_load(path.read_bytes()) if path.is_file() else None) or {}
+        for key, value in self._resolved().items():
+            was = before.get(key, value)
+            if (
+                (finished and value < was)
+                if key in _LENGTHS
+                else (value != was and not key.startswith(_FREE_TO_CHANGE))
+            ):
+                yield (
+                    f"`{key}` was {was!r} in the run being resumed, and is {value!r}. Put it back, or start a new run "
+                    "from its weights in another `output_dir`."
+                )
 
     def _write_record(self, finished: bool) -> None:
         versions = {each.name: each.version for each in distributions() if each.name in _PACKAGES | _EXTRAS}

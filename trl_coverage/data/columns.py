@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import SetupError, did_you_mean
-from .names import columns_of, find_column, plain_name
+from .names import columns_of, find_column
 
 TEXT_OR_MESSAGES = ("prompt", "completion", "chosen", "rejected", "messages")
 TOKEN_LISTS = ("input_ids", "labels", "completion_mask", "assistant_masks", "seq_lengths")
@@ -44,10 +44,10 @@ def choose_columns(wanted: Wanted, first_row: Mapping[str, Any], where: str) -> 
     """
 
     def source(name: str) -> str | None:
-        return find_column(wanted.renamed.get(name, name), first_row)
+        return find_column(wanted.renamed.get(name, name), first_row, where)
 
     for name in (*wanted.renamed.values(), *wanted.numbers):
-        if find_column(name, first_row) is None:
+        if find_column(name, first_row, where) is None:
             raise SetupError(
                 f"{where}: no column `{name}` among {columns_of(first_row)}.{did_you_mean(name, first_row)}"
             )
@@ -60,10 +60,6 @@ def choose_columns(wanted: Wanted, first_row: Mapping[str, Any], where: str) -> 
         )
     extras = (*wanted.numbers, *(TOKEN_LISTS if "input_ids" in names else ()), *TEMPLATE_INPUTS, *IMAGES)
     columns = {name: found for name in (*names, *extras) if (found := source(name))}
-    for name, found in columns.items():
-        alike = [key for key in first_row if plain_name(key) == plain_name(found)]
-        if len(alike) > 1 and found != wanted.renamed.get(name, name):
-            raise SetupError(f"{where}: any of the columns {alike} could be `{name}`. Rename one.")
 
     if {"prompt", "chosen"} <= set(columns):
         prompt, chosen = first_row[columns["prompt"]], first_row[columns["chosen"]]
@@ -78,7 +74,7 @@ def checked_row(
     """The row under TRL's names, or an error that says where it is and what is wrong."""
     checked = {}
     for name, source in columns.items():
-        value = row.get(find_column(source, row) or source)
+        value = row.get(find_column(source, row, where) or source)
         try:
             checked[name] = _checked_value(name, value, wanted, conversational)
         except ValueError as error:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+from ..errors import SetupError
+
 
 @lru_cache(maxsize=4096)
 def plain_name(name: str) -> str:
@@ -12,13 +14,17 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().casefold())
 
 
-def find_column(name: str, row: Mapping[str, Any]) -> str | None:
+def find_column(name: str, row: Mapping[str, Any], where: str = "The data") -> str | None:
     """The key of `row` that means `name`."""
     if name in row:
         return name
-    return next((key for key in row if plain_name(key) == plain_name(name)), None)
+    alike = [key for key in row if plain_name(key) == plain_name(name)]
+    if len(alike) > 1:
+        raise SetupError(f"{where}: any of the columns {[key.strip() for key in alike]} could be `{name}`. Rename one.")
+    return alike[0] if alike else None
 
 
 def columns_of(row: Mapping[str, Any]) -> str:
     """For a message about a missing column."""
-    return f"{list(row)}" + " (if that is a title above the header, delete its line)" * (len(row) == 1)
+    may_be_title = len(row) == 1 or any(" " in key.strip() for key in row)
+    return f"{list(row)}" + " (if that is a title above the header, delete its line)" * may_be_title

@@ -1,24 +1,24 @@
 """Evaluation rows, gathered by prompt."""
 
-import ast
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Mapping, Sized
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ..errors import SetupError
 from ..terminal import warn_once
 from .columns import TEMPLATE_INPUTS, is_conversation
 from .files import Rows, read_rows
+from .lists import answer_texts, as_list
 from .names import columns_of, find_column
+from .tables import Cell
 
 MOST_STREAMED_ROWS = 10_000
+_NUMBERS = re.compile(r"\[\s*-?\d[\d\s.,-]*\]")
 ANSWER_COLUMNS = ("answers", "answer", "solution")
 # The columns that scoring reads, under whatever letter case.
 _KNOWN = ("prompt", "messages", "completion", "chosen", "rejected", "references", "clusters", *ANSWER_COLUMNS)
@@ -40,12 +40,16 @@ class Prompt:
 
     def references(self) -> list[str]:
         """Every reference text, repeats included."""
-        listed = [text for texts in self.values("references") for text in as_list(texts)]
+        listed = [text for texts in self.values("references") for text in as_list(texts, self.where)]
         texts = [_response_text(each) for each in listed or self.values("completion") or self.values("chosen")]
         return [text for text in texts if text.strip()]
 
     def aliases(self) -> list[str]:
         """The ways to write the right answer."""
+        if cell := next((v for v in self.values("answers") if isinstance(v, Cell) and _NUMBERS.fullmatch(v)), None):
+            raise SetupError(
+                f"{self.where}: {cell} could be one answer or several. Put each in double quotes, in a JSON list."
+            )
         values = next((values for column in ANSWER_COLUMNS if (values := self.values(column))), [])
         aliases = [alias for value in values for alias in answer_texts(value, self.where)] or self.references()
         return [alias for alias in dict.fromkeys(aliases) if alias.strip()]
@@ -120,7 +124,7 @@ def at_most(prompts: list[Prompt], count: int | None) -> list[Prompt]:
 def read_prompt(where: str, row: Mapping[str, Any], renamed: Mapping[str, str]) -> Prompt:
     named = dict(row)
     for name in _KNOWN:
-        if source := find_column(renamed.get(name, name), row):
+        if source := find_column(renamed.get(name, name), row, where):
             named[name] = row[source]
         elif name in renamed:
             raise SetupError(f"{where}: no column `{renamed[name]}` among {columns_of(row)}.")
@@ -150,31 +154,6 @@ def read_prompt(where: str, row: Mapping[str, Any], renamed: Mapping[str, str]) 
 
 def _parsed(value: Any) -> Any:
     return json.loads(value) if isinstance(value, str) and value else value
-
-
-def as_list(value: Any) -> list[Any]:
-    """A list as it is, also when a CSV cell holds it as JSON or as pandas writes it; anything else as the only item."""
-    if isinstance(value, str) and value.startswith(('["', "['", "[{")) and "' '" not in value:
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError):
-                return list(parse(value))
-    return value if isinstance(value, list) else [value]
-
-
-def answer_texts(value: Any, where: str) -> list[str]:
-    """The aliases in one cell of an answers column."""
-    if isinstance(value, Mapping):  # SQuAD's and TriviaQA's layouts
-        if not (key := next((key for key in ("text", "aliases") if key in value), None)):
-            raise SetupError(f"{where}: an answer must be text, a number or a list of them; got {value!r:.60}.")
-        return answer_texts(value[key], where)
-    if isinstance(value, float):
-        return [np.format_float_positional(value, trim="-")]
-    items = as_list(value)
-    if len(items) == 1 and items[0] is value:
-        if str(value).startswith("['"):
-            raise SetupError(f"{where}: the list {value!r:.60} cannot be read. Write it as JSON.")
-        return [] if value is None else [str(value)]
-    return [text for item in items for text in answer_texts(item, where)]
 
 
 def _response_text(response: Any) -> str:

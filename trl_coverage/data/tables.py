@@ -1,11 +1,14 @@
 """Rows from a CSV or TSV file."""
 
 import csv
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from ..errors import SetupError
 from ..limits import LONGEST_ROW
+from ..terminal import warn_once
 from .text import read_lines
 
 SEPARATORS = ",;\t"
@@ -21,42 +24,52 @@ def read_table(path: Path) -> Iterator[tuple[str, dict[str, Cell]]]:
     separator = max(SEPARATORS, key=first.count)
     spaced = first.count(f"{separator} ") == first.count(separator) > 0  # typed as `prompt, completion`
     reader = csv.reader(read_lines(path), delimiter=separator, skipinitialspace=spaced, strict=True)
-    header: list[str] = []
-    where, header_at, any_row = f"{path}, line 1", "", False
+    header, header_at, width = list[str](), "", None
+    for where, cells in _numbered(reader, path):
+        if not any(cell.strip() for cell in cells):
+            if len(cells) > 1 or cells == [""]:  # an empty row, and not a blank line
+                yield where, {}
+        elif not header:
+            header, header_at = _names(cells), where
+        else:
+            filled = sum(bool(cell.strip()) for cell in cells)
+            if width is None and sum(map(bool, header)) == 1 and filled > 1 + (not header[0]):
+                raise SetupError(
+                    f"{header_at}: {first.strip()!r:.60} names one column, and the next line has more. The header "
+                    "must be the first line: delete a title above it. Text that holds a separator needs quotes."
+                )
+            width = width or max(len(cells), len(header))
+            _check_width(where, header, header_at, cells, width)
+            if separator == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
+                warn_once(
+                    f"{where}: a cell opens with a quote, and takes in the lines below. If they are rows, quote it."
+                )
+            yield where, {name: Cell(cell) for name, cell in zip(header, cells, strict=False) if name}
+
+
+def _numbered(reader: Any, path: Path) -> Iterator[tuple[str, list[str]]]:
+    where = f"{path}, line 1"
     try:
         for cells in reader:
-            if not any(cell.strip() for cell in cells):
-                if len(cells) > 1 or cells == [""]:  # an empty row, and not a blank line
-                    yield where, {}
-            elif not header:
-                header, header_at = _header(where, cells), where
-            else:
-                named = sum(map(bool, header))
-                if not any_row and named == 1 and sum(bool(cell.strip()) for cell in cells) > 1 + (not header[0]):
-                    raise SetupError(
-                        f"{header_at}: {first.strip()!r:.60} names one column, and the next line has more. The header "
-                        "must be the first line: delete a title above it. Text that holds a separator needs quotes."
-                    )
-                any_row = True
-                yield where, _row(where, header, header_at, cells)
+            yield where, cells
             where = f"{path}, line {reader.line_num + 1}"
     except csv.Error as error:
         raise SetupError(f"{where}: not valid CSV ({error}). Check its quotes, and that it is not cut off.") from None
 
 
-def _header(where: str, cells: list[str]) -> list[str]:
+def _names(cells: list[str]) -> list[str]:
+    """Columns of one name get trailing spaces, so that they are refused as ambiguous only if one is needed."""
     names = [cell.strip() for cell in cells]
-    if repeated := next((name for name in names if name and names.count(name) > 1), None):
-        raise SetupError(f"{where}: the header has two columns named `{repeated}`.")
-    return names
+    counts = Counter(names)
+    return [name + " " * (at + 1) if name and counts[name] > 1 else name for at, name in enumerate(names)]
 
 
-def _row(where: str, header: list[str], header_at: str, cells: list[str]) -> dict[str, Cell]:
-    needed = max(at for at, name in enumerate(header, start=1) if name)
-    if len(cells) < needed or any(cells[len(header) :]):
-        cause = "The line may be cut off" if len(cells) < needed else "Text that holds the separator needs quotes"
+def _check_width(where: str, header: list[str], header_at: str, cells: list[str], width: int) -> None:
+    """Empty fields past the header are harmless only where every row has them: one row's may be a stray separator."""
+    short = len(cells) < max(at for at, name in enumerate(header, start=1) if name)
+    if short or any(cells[len(header) :]) or max(len(cells), len(header)) != width:
+        cause = "The line may be cut off" if short else "Text that holds the separator, here or above, needs quotes"
         raise SetupError(
             f"{where}: {len(cells)} fields, but the header on {header_at.rpartition(', ')[2]}, {header}, has "
             f"{len(header)}. {cause}; and the header must be the first line, with no title above it."
         )
-    return {name: Cell(cell) for name, cell in zip(header, cells, strict=False) if name}

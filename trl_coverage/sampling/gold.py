@@ -1,6 +1,6 @@
 """Leading the sampler along gold answers, so that fitting a temperature shares prompts as sampling does."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,9 +22,7 @@ class GoldWriter(Writer):
         super().__init__(sampler.tokenizer, sampler.decoding, sampler.end_tokens, NO_STATISTICS)
         self.answers, self.slopes = answers, dict[int, Any]()
         # A base model ends an answer with a line break. Scoring the end token there would heat it for no fault.
-        tokens = [[token] for token in range(len(self.tokenizer))] if self.decoding.stop else []
-        texts = self.tokenizer.batch_decode(tokens, clean_up_tokenization_spaces=False) if tokens else []
-        self.endings = sorted({*self.end_tokens, *(t for t, x in enumerate(texts) if x.startswith(self.decoding.stop))})
+        self.endings = sorted({*self.end_tokens, *_beginning_a_stop(self.tokenizer, self.decoding.stop)})
 
     def advance(self, rows: Sequence[Row], logits: Tensor, places: Tensor) -> Tensor:
         endings = [token for token in self.endings if token < logits.size(1)]
@@ -45,3 +43,12 @@ class GoldWriter(Writer):
     def sample_of(self, row: Row) -> Sample:
         self.slopes[row.request.prompt_index], row.measured = np.sum(row.measured, axis=0), []
         return super().sample_of(row)
+
+
+def _beginning_a_stop(tokenizer: Any, stop: tuple[str, ...]) -> Iterator[int]:
+    """Tokens that start with a stop string, and the first of the several that spell one."""
+    if stop:
+        texts = tokenizer.batch_decode([[each] for each in range(len(tokenizer))], clean_up_tokenization_spaces=False)
+        yield from (token for token, text in enumerate(texts) if text.startswith(stop))
+        word, *stopped = tokenizer(["a", *(f"a{each}a" for each in stop)], add_special_tokens=False)["input_ids"]
+        yield from (ids[len(word)] for ids in stopped if ids[: len(word)] == word and len(ids) > len(word))

@@ -71,6 +71,24 @@ def end_tokens(generation_config: Any, tokenizer: Any) -> list[int]:
     return sorted({token for token in ids if token is not None})
 
 
+def encode_prompt(
+    processor: Any, config: Any, prompt: Any, template_kwargs: Mapping[str, Any] | None, max_new_tokens: int
+) -> tuple[int, ...]:
+    """The prompt's tokens, as in training."""
+    if isinstance(prompt, list) and not processor.chat_template:
+        raise SetupError("The prompts are conversations, but the tokenizer has no chat template.")
+    ids = _trl.prompt_token_ids(processor, prompt, template_kwargs or {})
+    limit = getattr(config.get_text_config(), "max_position_embeddings", None)
+    if not ids:
+        raise SetupError("A prompt has no tokens. To sample unprompted, give the model's start token as the prompt.")
+    if limit and 0 < limit < len(ids) + max_new_tokens:
+        raise SetupError(
+            f"A prompt of {len(ids)} tokens and `max_new_tokens: {max_new_tokens}` exceed the "
+            f"model's {limit} positions. It begins {str(prompt)[:60]!r}."
+        )
+    return tuple(ids)
+
+
 class Sampler:
     def __init__(
         self,
@@ -86,21 +104,7 @@ class Sampler:
         self.end_tokens = end_tokens(underlying(model).generation_config, self.tokenizer)
 
     def encode(self, prompt: Any, template_kwargs: Mapping[str, Any] | None = None) -> tuple[int, ...]:
-        """The prompt's tokens, as in training."""
-        if isinstance(prompt, list) and not self.processor.chat_template:
-            raise SetupError("The prompts are conversations, but the tokenizer has no chat template.")
-        ids = _trl.prompt_token_ids(self.processor, prompt, template_kwargs or {})
-        limit = getattr(self.model.config.get_text_config(), "max_position_embeddings", None)
-        if not ids:
-            raise SetupError(
-                "A prompt has no tokens. To sample unprompted, give the model's start token as the prompt."
-            )
-        if limit and 0 < limit < len(ids) + self.decoding.max_new_tokens:
-            raise SetupError(
-                f"A prompt of {len(ids)} tokens and `max_new_tokens: {self.decoding.max_new_tokens}` exceed the "
-                f"model's {limit} positions. It begins {str(prompt)[:60]!r}."
-            )
-        return tuple(ids)
+        return encode_prompt(self.processor, self.model.config, prompt, template_kwargs, self.decoding.max_new_tokens)
 
     def order(self, prompts: Sequence[tuple[int, ...]]) -> list[int]:
         """The order in which these prompts cost least."""

@@ -7,7 +7,8 @@ from numbers import Real
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data.prompts import Prompt, answer_texts, as_list, at_most
+from ..data.lists import answer_texts, as_list
+from ..data.prompts import Prompt, at_most
 from ..errors import SetupError
 from ..metrics.precision_recall import LAMBDAS, exact_f_scores, pr_curve
 from .base import Samples, Scorer, Scores
@@ -73,15 +74,17 @@ def _ideal(p: NDArray, draws: int) -> dict[str, float]:
 
 
 def _reference(prompt: Prompt) -> _Reference:
-    listed = [cluster for clusters in prompt.values("clusters")[:1] for cluster in as_list(clusters)]
+    listed = [cluster for clusters in prompt.values("clusters")[:1] for cluster in as_list(clusters, prompt.where)]
     if not all(
         isinstance(c, dict) and isinstance(c.get("count"), Real) and c["count"] >= 0 and c.get("answers")
         for c in listed
     ):
         raise SetupError(f"{prompt.where}: each of `clusters` needs a `count` of 0 or more and a list of `answers`.")
-    clusters = [(cluster["count"], as_list(cluster["answers"])) for cluster in listed]
+    clusters = [(cluster["count"], as_list(cluster["answers"], prompt.where)) for cluster in listed]
     if not clusters:
-        texts = prompt.references() or answer_texts(prompt.values("answers"), prompt.where)
+        texts = prompt.references() or [
+            t for each in prompt.values("answers") for t in answer_texts(each, prompt.where)
+        ]
         clusters = [(count, [answer]) for answer, count in Counter(map(normalise, texts)).items()]
     if not any(count for count, _ in clusters):
         raise SetupError(

@@ -16,11 +16,16 @@ Graded = tuple[str, str, Sequence[str]]  # a question, an answer, and the aliase
 
 
 def overlaps(question: str, answer: str, alias: str) -> bool:
-    """Whether one of the two has all the other's telling words. Repeating the question tells nothing."""
-    asked, given, gold = (set(normalise(text).split()) - _FILLERS for text in (question, answer, alias))
-    if gold - asked:
-        given, gold = given - asked, gold - asked
-    return bool(given and gold) and (given <= gold or gold <= given)
+    """Whether the answer has all the alias's words, or adds to the question only words of the alias."""
+    asked, given, gold = map(_words, (question, answer, alias))
+    if gold <= asked:  # as in "Jupiter or Mars?", where a wrong answer can name the right one too
+        return bool(given) and given <= gold
+    return gold <= given or (bool(given - asked) and given - asked <= gold)
+
+
+def _words(text: str) -> set[str]:
+    words = normalise(text).split()
+    return set(words) - _FILLERS | ({"a"} if words[-1:] == ["a"] else set())  # as in "vitamin A"
 
 
 def grade(items: Sequence[Graded], grader: str, entails: Entails | None = None) -> list[bool]:

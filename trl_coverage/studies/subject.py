@@ -15,9 +15,9 @@ from transformers.utils import cached_file
 
 from .. import _trl
 from ..data.prompts import Prompt
-from ..errors import as_setup_error
+from ..errors import SetupError, as_setup_error
 from ..models import fit_vocabulary, locate_model, tokenizer_source
-from ..sampling.sampler import Sampler, end_tokens, share_of
+from ..sampling.sampler import Sampler, encode_prompt, end_tokens, share_of
 from ..sampling.settings import Request
 from ..sampling.statistics import NO_STATISTICS, Statistics
 from .config import StudyConfig
@@ -50,9 +50,8 @@ class Subject:
         source, revision = tokenizer_source(self.name, config.model_revision)
         trust = {"trust_remote_code": config.trust_remote_code}
         self.tokenizer = AutoTokenizer.from_pretrained(source, revision=revision, **trust)
-        saved = GenerationConfig.from_model_config(
-            AutoConfig.from_pretrained(self.base, revision=self.base_revision, **trust)
-        )
+        self.model_config = AutoConfig.from_pretrained(self.base, revision=self.base_revision, **trust)
+        saved = GenerationConfig.from_model_config(self.model_config)
         with suppress(OSError):
             saved = GenerationConfig.from_pretrained(self.base, revision=self.base_revision)
         self.end_tokens = end_tokens(saved, self.tokenizer)
@@ -73,12 +72,20 @@ class Subject:
             "end_tokens": self.end_tokens,
         }
 
+    def encode(self, prompt: Prompt) -> tuple[int, ...]:
+        """Refuses a prompt that is too long, without loading the weights."""
+        try:
+            room = self.config.max_new_tokens
+            return encode_prompt(self.tokenizer, self.model_config, prompt.content, prompt.template_kwargs, room)
+        except SetupError as error:
+            raise SetupError(f"{prompt.where}: {error}") from None
+
     def draw(self, prompts: Sequence[Prompt], missing: Missing) -> Iterator[list[Record]]:
         """This rank's share."""
         assert self.ranks is not None
         config, ranks = self.config, self.ranks
+        encoded = list(map(self.encode, prompts))
         sampler = Sampler(self.model, self.tokenizer, config.decoding, config.batch_size, self.statistics)
-        encoded = [sampler.encode(prompt.content, prompt.template_kwargs) for prompt in prompts]
         order = sampler.order(encoded)
         requests = (Request(at, encoded[at], prompts[at].id, *each) for at in order for each in missing(prompts[at]))
         for batch in sampler.run(share_of(requests, ranks.process_index, ranks.num_processes, config.batch_size)):

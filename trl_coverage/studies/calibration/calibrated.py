@@ -58,6 +58,8 @@ class CalibratedModel:
         """As calling this on each prompt, but batched."""
         if isinstance(prompts, str) or any(not each or isinstance(each, Mapping) for each in prompts):
             raise SetupError("`prompts` must be a list, with each prompt a text or a list of messages, and none empty.")
+        if self.saved["question_column"] and self.entails and not questions:
+            raise SetupError(f"Also pass each prompt's question, as the column `{self.saved['question_column']}` did.")
         template, count = self.saved["chat_template_kwargs"], self.saved["num_samples"]
         seen = [self.prompting(each) for each in prompts]
         encoded, keys = [self.sampler.encode(each, template) for each in seen], [prompt_key(e, template) for e in seen]

@@ -86,5 +86,7 @@ def notes_on(fits: Mapping[str, Fit], saved: Method, splits: Splits, test: Judge
         )
     if test.empty[saved.tau] > WORTH_A_NOTE:
         yield f"{test.empty[saved.tau]:.0%} of the samples are empty. Check `stop`; a chat model needs `as_chat: true`."
+    if any(each.prompt.template_kwargs != splits.validation[0].prompt.template_kwargs for each in splits.test):
+        yield "The rows differ in `tools` or `chat_template_kwargs`. The saved calibration always uses one row's."
     if len(splits.validation) < FEW_QUESTIONS:
         yield f"Only {len(splits.validation)} questions chose the measure and the threshold, so both are rough."

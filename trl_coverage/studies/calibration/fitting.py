@@ -1,7 +1,9 @@
 """The temperature that each loss finds on the fit split."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,7 @@ def fit_each_loss(subject: Subject, questions: Sequence[Question], memo: Memo) -
     config = subject.config
 
     def compute(places: list[int]) -> Iterator[dict[int, Any]]:
-        answers = {at: _gold_tokens(subject.tokenizer, questions[at]) for at in places}
+        answers = {at: gold_tokens(subject.tokenizer, questions[at]) for at in places}
         decoding = replace(config.decoding, max_new_tokens=max(map(len, answers.values())) + 1)
         # Every row has a prompt of its own, so fewer fit in memory than when sampling.
         sampler = Sampler(subject.model, subject.tokenizer, decoding, max(config.batch_size // 8, 1))
@@ -35,12 +37,18 @@ def fit_each_loss(subject: Subject, questions: Sequence[Question], memo: Memo) -
     return {loss: replace(fit, tau=float(f"{fit.tau:.3g}")) for loss, fit in fits.items()}
 
 
-def _gold_tokens(tokenizer: Any, question: Question) -> list[int]:
+def gold_tokens(tokenizer: Any, question: Question) -> list[int]:
+    """As they follow the prompt. Encoded alone, the answer could gain or lose a leading space."""
+
     def encode(text: str) -> list[int]:
         return tokenizer(text, add_special_tokens=False)["input_ids"]
 
-    if isinstance(prompt := question.prompt.content, str):
-        start, whole = encode(prompt), encode(prompt + question.completion)
-        if whole[: len(start)] == start:  # alone, the answer could gain a leading space
-            return whole[len(start) :]
-    return encode(question.completion)
+    before, completion = question.prompt.content, question.completion
+    if not isinstance(before, str):
+        render = partial(tokenizer.apply_chat_template, tokenize=False, **question.prompt.template_kwargs)
+        answered = render([*before, {"role": "assistant", "content": completion}])
+        before = render(before, add_generation_prompt=True)
+        if gap := re.match(rf"{re.escape(before)}(\s*){re.escape(completion)}", answered):  # the template's own space
+            completion = gap[1] + completion
+    start, whole = encode(before), encode(before + completion)
+    return whole[len(start) :] if whole[: len(start)] == start else encode(completion)

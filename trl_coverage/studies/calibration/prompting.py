@@ -8,7 +8,8 @@ from ...errors import SetupError
 
 PLACEHOLDER = "{prompt}"
 LONGEST_QUESTION = 400  # characters
-_LABEL = re.compile(r"\b(?:question|q) ?: *", re.IGNORECASE)
+_LABEL = re.compile(r"^(?:question|q) ?: *", re.IGNORECASE)
+_BEFORE_LABEL = re.compile(r"(?<=[.!?]) +(?=(?:question|q|context|passage|answer|a) ?:)", re.IGNORECASE)
 
 Content = str | list[dict[str, Any]]
 
@@ -43,12 +44,14 @@ class Prompting:
 
 
 def bare_question(content: Content) -> str:
-    """The last line that is labelled as a question, or else asks one. A passage would drown the answers."""
+    """The question without its passage, which would drown the answers."""
     text = content if isinstance(content, str) else _text_of(content[-1])
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
-    labelled = [_LABEL.split(line)[-1] for line in lines if _LABEL.search(line)]
-    asking, telling = [line for line in lines if "?" in line], [line for line in lines if not line.endswith(":")]
-    return [text, *lines, *telling, *asking, *filter(None, labelled)][-1][-LONGEST_QUESTION:]
+    lines = [part.strip() for line in text.splitlines() for part in _BEFORE_LABEL.split(line) if part.strip()]
+    telling = [line for line in lines if not line.endswith(":")] or [text]
+    asking = [line for line in telling if line.endswith("?")]
+    labelled = [line for line in telling if _LABEL.match(line)]
+    found = telling[-1] if telling[-1].endswith("?") else (labelled or asking or telling)[-1]
+    return _LABEL.sub("", found)[-LONGEST_QUESTION:]
 
 
 def _text_of(message: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ from ...data.names import find_column
 from ...data.prompts import Prompt, at_most, fingerprint, has_conversations
 from ...errors import SetupError
 from .config import CalibrationConfig
-from .prompting import LONGEST_QUESTION, Prompting, bare_question
+from .prompting import LONGEST_QUESTION, PLACEHOLDER, Prompting, bare_question
 
 
 @dataclass(frozen=True)
@@ -74,13 +74,14 @@ def _examples(candidates: list[tuple[Prompt, str]], count: int) -> list[Prompt]:
 
 
 def _completion(prompt: Prompt, prompting: Prompting) -> str:
-    """A `completion` as it is typed, as in training; or else the first alias, set off from the prompt."""
+    """A `completion` that follows its own prompt stays as typed, as in training. Otherwise a space sets it off."""
     typed = prompt.references()
+    answer = (typed or prompt.aliases())[0]
     if prompting.as_chat:
-        return (typed or prompt.aliases())[0].strip()
-    if typed:
-        return typed[0].rstrip()
-    return " " * (not prompting.fill(str(prompt))[-1].isspace()) + prompt.aliases()[0].strip()
+        return answer.strip()
+    if typed and prompting.template.endswith(PLACEHOLDER):
+        return answer.rstrip()
+    return " " * (not prompting.fill(str(prompt))[-1].isspace()) + answer.strip()
 
 
 def _group(prompt: Prompt, column: str) -> str:
@@ -89,7 +90,7 @@ def _group(prompt: Prompt, column: str) -> str:
 
 
 def _cell(prompt: Prompt, name: str) -> str:
-    row = prompt.rows[0]
+    row = {"prompt": str(prompt)} | prompt.rows[0]
     value = row.get(find_column(name, row) or name)
     if value is None or not str(value).strip():
         raise SetupError(f"{prompt.where}: there is no value for `{name}` among {list(row)}.")

@@ -34,6 +34,8 @@ def calibrate(config: CalibrationConfig) -> dict[str, Any] | None:
     with ranks.main_process_first():
         splits = split_questions(read_prompts(config), config)
         subject, judge = Subject(config, splits.prompting.as_chat, ranks), Judge(config, ranks.device)
+    for question in (*splits.fit, *splits.validation, *splits.test):
+        subject.encode(question.prompt)  # one that is too long must not wait for its split's turn
 
     with closing(SampleIndex()) as index:
         drawing, memo = Drawing(config, subject, index, ranks), Memo(config, ranks)

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from ...errors import SetupError
 from ...storage import Format, write_whole
 from ..subject import Subject
 from .config import CalibrationConfig
@@ -29,6 +30,7 @@ def describe(
         "nli_model": nli if config.clustering == "entailment" else None,
         "decoding": asdict(config.decoding),
         "prompting": asdict(splits.prompting),
+        "question_column": config.question_column,
         "chat_template_kwargs": splits.validation[0].prompt.template_kwargs,
         "isotonic": saved.knots,
         "thresholds": steps,
@@ -38,21 +40,19 @@ def describe(
 def save_calibration(config: CalibrationConfig, calibration: dict[str, Any]) -> Iterator[str]:
     """In `output_dir`, and in the model's folder if it has one. Yields a note if that copy is not made."""
     path, beside = config.folder / CALIBRATION_FILE, Path(config.model_name_or_path or "", CALIBRATION_FILE)
-    ours = [each.read_bytes() for each in config.folder.rglob(CALIBRATION_FILE)]
+    ours = [CALIBRATION.read(each) for each in (path, *config.folder.glob(f"earlier/*/{CALIBRATION_FILE}"))]
     CALIBRATION.write(path, calibration)
     if not beside.parent.is_dir():
         return
     try:
-        if (
-            beside.exists()
-            and not config.overwrite_output_dir
-            and beside.read_bytes() not in [*ours, path.read_bytes()]
-        ):
+        other = None if config.overwrite_output_dir else CALIBRATION.read(beside)
+        holds = other and all(other["identity"][part] == calibration["identity"][part] for part in ("model", "adapter"))
+        if holds and other not in [*ours, CALIBRATION.read(path)]:
             yield f"{beside} is another run's, and was kept. To use this calibration, load {path} or copy it there."
         else:
             write_whole(beside, path.read_bytes())
-    except OSError as error:
-        yield f"The calibration could not be copied beside the model ({error.strerror}). Load it from {path}."
+    except (OSError, SetupError) as error:
+        yield f"The calibration was not copied beside the model ({error}). Load it from {path}."
 
 
 def _findable(name: str) -> str:

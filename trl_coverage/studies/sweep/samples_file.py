@@ -51,7 +51,7 @@ def index_samples_file(config: SweepConfig, index: SampleIndex) -> Contents:
             if is_header(row):
                 places = {}  # a store holds a sample twice if it was drawn again for its statistics
                 continue
-            columns = {name: source for name in _SAMPLE_COLUMNS if (source := find_column(name, row))}
+            columns = {name: source for name in _SAMPLE_COLUMNS if (source := find_column(name, row, where))}
             others = {key: value for key, value in row.items() if key not in columns.values()}
             prompt = read_prompt(where, others, {n: c for n, c in renamed.items() if find_column(c, others)})
             record = _checked({name: row[source] for name, source in columns.items()}, where)
