@@ -71,6 +71,17 @@ JOBS = {
 }
 
 
+def save_model() -> None:
+    import transformers
+
+    vocabulary = {token: at for at, token in enumerate(["<|endoftext|>", *"0123456789="])}
+    transformers.GPT2Tokenizer(vocab=vocabulary, merges=[]).save_pretrained("model")
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
+    config = transformers.LlamaConfig(vocab_size=len(vocabulary), bos_token_id=0, eos_token_id=0, **sizes)
+    transformers.set_seed(0)
+    transformers.LlamaForCausalLM(config).save_pretrained("model")
+
+
 def measure(job: str, size: int) -> tuple[float, float]:
     """In a fresh process: seconds, and the peak resident megabytes above those of the imports."""
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), open(os.devnull, "w") as quiet:
@@ -78,10 +89,8 @@ def measure(job: str, size: int) -> tuple[float, float]:
         import sentence_transformers  # noqa: F401
 
         from trl_coverage.cli import calibrate, main, sft, sweep  # noqa: F401
-        from trl_coverage.tasks.multiplication import Multiplication
 
-        for part in (Multiplication().model(0), Multiplication().tokenizer()):
-            part.save_pretrained("model")
+        save_model()
         command = [*JOBS[job][1](size), "--output_dir", "out"]
         before, began = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
         with contextlib.redirect_stdout(quiet), contextlib.redirect_stderr(quiet):

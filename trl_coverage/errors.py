@@ -1,5 +1,6 @@
 """Errors that the user can fix. The command line prints them without a traceback."""
 
+import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -40,6 +41,10 @@ def missing_extra(feature: str, module: str, extra: str) -> Iterator[str]:
         yield f'{feature} needs {module}. Run: pip install "trl-coverage[{extra}]"'
 
 
+def is_disk_full(error: BaseException) -> bool:
+    return getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
 @contextmanager
 def as_setup_error() -> Iterator[None]:
     """For steps where a library refuses a setting or a path with these errors, in words meant for the user."""
@@ -48,4 +53,6 @@ def as_setup_error() -> Iterator[None]:
     except SetupError:
         raise
     except (ValueError, NotImplementedError, ImportError, OSError) as error:
+        if is_disk_full(error):
+            raise
         raise SetupError(str(error)) from error

@@ -15,9 +15,9 @@ RESULT = "result.json"
 class Jobs:
     """A job is a function of its own folder and of plain settings. What it returns is kept beside those settings."""
 
-    def __init__(self, root, workers, threads=1):
+    def __init__(self, root, workers):
         self.root = Path(root)
-        os.environ.update(OMP_NUM_THREADS=str(threads), TOKENIZERS_PARALLELISM="false")
+        os.environ.update(OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
         self._pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
 
     def path(self, name):

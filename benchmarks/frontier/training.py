@@ -57,7 +57,7 @@ def _trainer(kind, config, folder, model, rows, settings):
     return kind(
         model,
         args=args,
-        train_dataset=datasets.Dataset.from_list(rows) if isinstance(rows, list) else rows,
+        train_dataset=datasets.Dataset.from_list(rows),
         eval_dataset=held_out and datasets.Dataset.from_list(held_out),
         peft_config=rank
         and LoraConfig(task_type="CAUSAL_LM", r=rank, lora_alpha=2 * rank, target_modules="all-linear"),

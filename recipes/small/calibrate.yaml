@@ -4,7 +4,7 @@
 # Status: run on two CPU cores.
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 eval_file: recipes/data/capitals.jsonl
-output_dir: runs/calibration
+output_dir: runs/capitals
 
 # A few answered examples teach the model to answer briefly.
 as_chat: true

@@ -1,11 +1,10 @@
 """Choosing the command. Nothing heavy is imported until one is chosen."""
 
 import argparse
-import errno
 import sys
 from importlib import import_module
 
-from ..errors import SetupError, TrainingError
+from ..errors import SetupError, TrainingError, is_disk_full
 from ..terminal import printable
 
 COMMANDS = {
@@ -32,7 +31,7 @@ def main(argv: list[str] | None = None) -> int:
         print(f"trl-coverage {command}: error: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, SetupError) else 1
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if not is_disk_full(error):
             raise
         advice = "What was finished is intact. Make room, and run the same command to carry on."
         print(f"trl-coverage {command}: error: {error.strerror}. {advice}", file=sys.stderr)

@@ -63,6 +63,8 @@ def _findings(study: Study) -> Iterator[str]:
                 f"For an error rate of {rate} on validation, it abstains below {step['threshold']:.3g}. On test, in "
                 f"percent, it then answers {_percent(test['coverage'])}, with errors at {_percent(test['error_rate'])}."
             )
+            if test["error_rate"] and test["error_rate"]["low"] > abstention["max_error_rate"]:
+                yield "That is clearly above the rate, so do not rely on it. It needs more validation questions."
 
 
 def _methods(study: Study) -> Iterator[Table]:

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
 from torch import Tensor
 
 from .. import _trl
@@ -62,10 +61,10 @@ class Safeguards(_trl.TrainerHooks):
 
 @contextmanager
 def writing(folder: Path) -> Iterator[None]:
-    """torch and safetensors report a full disk in words of their own."""
+    """torch, safetensors and tokenizers each report a full disk in their own way, the last as a bare `Exception`."""
     try:
         yield
-    except (OSError, RuntimeError, SafetensorError) as error:
+    except Exception as error:
         raise TrainingError(
             f"{folder} could not be written ({error}). If the disk is full, make room. Earlier checkpoints are intact, "
             "and `resume_from_checkpoint` carries on from the latest."

@@ -50,10 +50,14 @@ def analyse(
     best = best_point(chosen_on["precision"], chosen_on["recall"], min_precision) if any_hit else None
     by_budget = None
     if scorer.kind == "verifier" and any_hit and len(temperatures) > 1:
-        splits = [(design.selection, selection), (design.test, test)]
-        outcomes = [_outcomes(split, each, temperatures, read, config.slopes == "score") for split, each in splits]
+        outcomes = partial(_outcomes, temperatures=temperatures, read=read, with_scores=config.slopes == "score")
         budgets = sorted(set(config.budgets or default_budgets(design.budget)))
-        by_budget = study_budgets(outcomes[0], outcomes[1], temperatures, budgets)
+        by_budget = study_budgets(
+            outcomes(design.selection, selection, with_entropies=True),
+            outcomes(design.test, test),
+            temperatures,
+            budgets,
+        )
     points = [
         {"temperature": t, **figures_of(b, scorer, design.budget)} for t, b in zip(temperatures, test, strict=True)
     ]
@@ -96,6 +100,7 @@ def _outcomes(
     temperatures: Sequence[float],
     read: Callable[[float, int, Prompt], Samples],
     with_scores: bool,
+    with_entropies: bool = False,
 ) -> Outcomes:
     prompts, by_blocks = [prompt for prompt in split.prompts if prompt.id in scored[0][0]], len(split.blocks) > 1
 
@@ -112,7 +117,8 @@ def _outcomes(
         values = by_unit([[[of(t, block, each) for each in prompts] for block in split.blocks] for t in temperatures])
         return values if np.isfinite(values).all() else None
 
-    scores, entropies = statistic("score") if with_scores else None, statistic("turn_entropy")
+    scores = statistic("score") if with_scores else None
+    entropies = statistic("turn_entropy") if with_entropies else None
     if with_scores and scores is None:
         raise SetupError(
             "`slopes: score` is unavailable: it needs the model's logits, which these samples do not carry."
