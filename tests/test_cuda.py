@@ -85,3 +85,8 @@ def test_samples_are_those_of_the_cpu(tiny):
     model, options = AutoModelForCausalLM.from_pretrained(tiny), {"temperatures": [0, 1], "num_samples": 6}
     expected = drawn(sample(model, TOKENIZER, PROMPTS, max_new_tokens=12, **options))
     assert drawn(sample(model.cuda(), TOKENIZER, PROMPTS, max_new_tokens=12, batch_size=7, **options)) == expected
+
+
+def test_the_temperature_fit_equals_the_cpus():
+    logits = 3 * torch.randn(150_000, generator=torch.Generator().manual_seed(0))
+    assert token_slopes(logits.cuda(), 7) == pytest.approx(token_slopes(logits, 7), abs=1e-3)

@@ -33,6 +33,7 @@ BACKENDS = {
 }
 SFT = ["truncr", "grouped"]
 COMPARED = [*SFT, "cal_dpo", "adapter", "precomputed", "epochs"]
+SAVING_AT_THREE = {"save_strategy": "steps", "save_steps": 3}  # in the middle of the second epoch
 TWO_RANKS = ["--per_device_train_batch_size", "2", "--gradient_accumulation_steps", "2"]
 
 
@@ -78,6 +79,7 @@ def recipes(tiny, minilm, tmp_path_factory):
             "num_train_epochs": 2,
             "per_device_train_batch_size": 2,
             "gradient_accumulation_steps": 4,
+            **SAVING_AT_THREE,
         },
         "epochs": preference
         | {
@@ -87,6 +89,7 @@ def recipes(tiny, minilm, tmp_path_factory):
             "drift_steps": 2,
             "train_file": write_jsonl(folder / "few.jsonl", pairs(17)),
             "seed": 1,
+            **SAVING_AT_THREE,
         },
         "cal_dpo": preference | {"reward_columns": ["good", "bad"], "report_to": "wandb"},
         "adapter": continued | measured(3, coverage_scoring="answers"),
@@ -124,6 +127,8 @@ def together(request, recipes, tmp_path_factory):
     variants = [(name, name, []) for name in recipes] + [
         ("truncr", "adam", ["--optim", "adamw_torch"]),
         ("truncr", "resumed", ["--optim", "adamw_torch", "--resume_from_checkpoint", "adam/checkpoint-2"]),
+        ("grouped", "grouped_resumed", ["--resume_from_checkpoint", "grouped/checkpoint-3"]),
+        ("epochs", "epochs_resumed", ["--resume_from_checkpoint", "epochs/checkpoint-3"]),
         ("truncr", "diverged", ["--learning_rate", "1e38", "--save_steps", "1"]),
         ("adapter", "unmeasured", ["--coverage_eval", "false"]),
         ("cal_dpo", "stopped", ["--drift_threshold", "1e9", "--drift_stop", "--report_to", "none"]),
@@ -195,6 +200,12 @@ def test_measuring_leaves_training_bit_identical(together):
 def test_resuming_restores_the_window(together, recipes):
     folder, start = together[1], recipes["truncr"][1]
     assert relative_error(update(folder / "resumed", start), update(folder / "adam", start)) < 1e-5
+
+
+@pytest.mark.parametrize("name", ["grouped", "epochs"])
+def test_resuming_in_a_later_epoch_goes_on_with_the_same_rows(together, recipes, name):
+    folder, start = together[1], recipes[name][1]
+    assert relative_error(update(folder / f"{name}_resumed", start), update(folder / name, start)) < 1e-4
 
 
 def test_all_ranks_stop_on_the_alert(together):

@@ -86,7 +86,7 @@ class RunFolder:
             trainer.accelerator.wait_for_everyone()
             if trainer.args.should_save:
                 for file in sorted(path for path in draft.rglob("*") if path.is_file()):
-                    (target := self.path / file.relative_to(draft)).parent.mkdir(exist_ok=True)
+                    (target := self.path / file.relative_to(draft)).parent.mkdir(parents=True, exist_ok=True)
                     file.replace(target)
                 shutil.rmtree(draft)
                 self._write_record(finished=True)
