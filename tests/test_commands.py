@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 import torch
+import wandb
 import yaml
 from peft import PeftModel
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
-import wandb
 from trl_coverage.cli.main import main
 from trl_coverage.reporting.wandb_runs import lacks_login, recording
 

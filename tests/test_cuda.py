@@ -8,6 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from trl_coverage import sample
+from trl_coverage.metrics.temperature import token_slopes
 from trl_coverage.prefixes.support import ARCHITECTURES
 
 from . import test_dpo_gradients as preferences

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import wandb
 from datasets import Dataset
 from transformers import EarlyStoppingCallback
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 
-import wandb
 from trl_coverage import PrecisionRecallCallback, sample
 from trl_coverage.cli.main import main
 from trl_coverage.errors import SetupError

@@ -5,11 +5,11 @@ import copy
 import numpy as np
 import pytest
 import torch
+import wandb
 from datasets import Dataset
 from transformers import EarlyStoppingCallback
 from trl import DPOConfig, DPOTrainer
 
-import wandb
 from trl_coverage import RewardDriftCallback
 from trl_coverage.errors import SetupError
 

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 import torch
+import wandb
 from safetensors.torch import load_file
 from transformers import TrainerCallback
 from trl import DPOConfig, DPOTrainer, SFTConfig
 
-import wandb
 from trl_coverage import RewardDriftCallback
 from trl_coverage.cli.main import main
 from trl_coverage.errors import SetupError, TrainingError

@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import wandb
 from transformers import Trainer, TrainerState
 from transformers.integrations import WandbCallback
-
-import wandb
 
 from .wandb_runs import despite_wandb
 
