@@ -124,6 +124,9 @@ def test_the_alert_can_stop_the_run_at_a_checkpoint(tiny, tmp_path):
     trainer = dpo(tiny, ROWS, drift_stop=True, drift_patience=3, save_strategy="steps", **ALWAYS_DRIFTED)
     assert trainer.train().global_step == 2
     assert (tmp_path / "out" / "checkpoint-2").is_dir()
+    for stop, steps in [(True, 2), (False, 6)]:
+        resumed = dpo(tiny, ROWS, drift_stop=stop, drift_patience=3, save_strategy="steps", **ALWAYS_DRIFTED)
+        assert resumed.train(resume_from_checkpoint=True).global_step == steps
 
 
 @pytest.mark.parametrize("options", [{}, {"precompute_ref_log_probs": True}, {"peft_config": lora()}], ids=str)

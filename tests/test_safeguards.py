@@ -24,6 +24,7 @@ from .support.commands import history, run, write_recipe
 from .support.data import completions, pairs, write_jsonl
 from .support.sweeps import result, sweep
 from .support.training import dpo, logged_steps, sft
+from .support.wandb_file import records
 
 SAVING = {"save_strategy": "steps", "save_steps": 1, "save_total_limit": 1}
 TRAINERS = {"sft": lambda *a, **k: sft(*a, completions(32), **k), "dpo": lambda *a, **k: dpo(*a, pairs(32), **k)}
@@ -82,6 +83,17 @@ def test_nothing_of_ours_is_pickled(tiny, kind):
     assert state["stateful_callbacks"]["trl_coverage/settings"]["coverage_num_samples"] == 8
 
 
+def test_nothing_of_ours_is_pickled_into_a_wandb_artifact(tiny, wandb_folder):
+    os.environ.update(WANDB_LOG_MODEL="end", WANDB_DATA_DIR=str(wandb_folder), WANDB_CACHE_DIR=str(wandb_folder))
+    TRAINERS["sft"](tiny, max_steps=1, report_to="wandb").train()
+    wandb.finish()
+    logged = [
+        each for record in records(*wandb_folder.glob("offline*/*.wandb")) for each in record.artifact.manifest.contents
+    ]
+    (pickled,) = [each.local_path for each in logged if each.path == "training_args.bin"]
+    assert type(torch.load(pickled, weights_only=False)) is SFTConfig
+
+
 def test_resuming_a_finished_run_trains_no_further(training):
     run("sft", **training, lr_scheduler_type="constant")
     before = Path("out/model.safetensors").read_bytes()
@@ -98,6 +110,15 @@ def test_resuming_with_another_recipe_is_refused(training, capsys, change):
     )
     assert Path("out/resolved_recipe.yaml").read_text() == record
     assert main(["sft", "--config", "recipe.yaml", "--max_steps", "5", "--logging_steps", "5"]) == 0
+
+
+def test_resuming_with_an_edited_data_file_is_refused(training, capsys):
+    run("sft", **training, resume_from_checkpoint=True)
+    longer = ["sft", "--config", "recipe.yaml", "--max_steps", "5"]
+    write_jsonl("rows.jsonl", completions(40)[1:])
+    assert main(longer) == 2 and "rows.jsonl has changed" in capsys.readouterr().err
+    write_jsonl("rows.jsonl", completions(40))
+    assert main(longer) == 0
 
 
 def test_resuming_never_replaces_later_work_unasked(training, capsys):
@@ -146,6 +167,13 @@ def test_a_full_disk_leaves_the_earlier_sweep(keys, capsys, more):
     with disk_full_at(2000):
         assert main(["sweep", "--config", write_recipe("recipe.yaml", **keys), *more]) == 1
     assert "Make room" in capsys.readouterr().err and result()["points"] == before
+
+
+def test_a_full_temporary_folder_is_named(capsys):
+    samples = write_jsonl("samples.jsonl", [{"prompt": "?", "temperature": 1, "text": "a" * 5000, "correct": 1}] * 2000)
+    with disk_full_at(50_000):
+        assert main(["sweep", "--samples_file", samples]) == 1
+    assert "TMPDIR" in capsys.readouterr().err
 
 
 def test_a_finished_sweep_is_kept_when_its_folder_is_used_again(keys, capsys):

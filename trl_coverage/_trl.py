@@ -239,7 +239,8 @@ class TrainerHooks:
     saving_checkpoint: Callable[[Path], AbstractContextManager[None]]
 
     def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
-        if self.state.global_step >= self.state.max_steps:  # resumed at the end; transformers would train a step more
+        # Resumed where it had ended, transformers would train a step more.
+        if self.control.should_training_stop or self.state.global_step >= self.state.max_steps:
             self.control.should_training_stop = True
             return
         if self.train_sampler is not None:  # resumed on several ranks, it is wrapped too deeply to be told

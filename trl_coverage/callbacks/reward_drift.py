@@ -102,6 +102,10 @@ class RewardDriftCallback(TrainerCallback):
         self._progress = _Progress(**{**restore(state, "drift"), "num_pairs": len(self.probe(state).rows)})
         if self._progress.last_step < 0:
             self._measure(state, control)
+        elif self.stop and self._progress.alerted:
+            control.should_training_stop = True
+            if state.is_world_process_zero:
+                logger.warning("The drift alert has stopped this run. To train on, turn `drift_stop` off.")
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         if state.global_step % self.interval(state) == 0 or state.global_step >= state.max_steps:

@@ -12,7 +12,7 @@ import yaml
 
 from .._trl import swapped
 from ..errors import SetupError, refuse
-from ..storage import Format, write_whole
+from ..storage import Format, digest_of, write_whole
 from ..trainers.checkpoints import STATE_FILE, checkpoints_in, latest_complete, resume_problems, step_of
 from ..trainers.safeguards import writing
 from .recipe import Recipe
@@ -54,6 +54,7 @@ class RunFolder:
         own_checkpoint = self.checkpoint is not None and self.checkpoint.resolve().parent == folder.resolve()
         self.continues = own_checkpoint or (resume is True and record.get("finished") is False)
         self.wandb_id = record.get("wandb_id") if own_checkpoint else None
+        self._data_digest = recipe["train_file"] and digest_of(Path(recipe["train_file"]).expanduser())
         self._replaced = self._in_the_way()
         if self._replaced and not recipe["overwrite_output_dir"]:
             held = f"a later checkpoint, {self._replaced[-1].name}" if self.continues else "a model or checkpoints"
@@ -63,7 +64,7 @@ class RunFolder:
                 "`--overwrite_output_dir`."
             )
         if own_checkpoint and not recipe["overwrite_output_dir"]:
-            refuse(self._changes())
+            refuse([*self._changes()] or self._edits(record))
 
     def begin(self) -> None:
         """On one rank, once all have looked at the folder as it was."""
@@ -112,10 +113,18 @@ class RunFolder:
                     "from its weights in another `output_dir`."
                 )
 
+    def _edits(self, record: dict[str, Any]) -> Iterator[str]:
+        if record and record["train_file_sha256"] != self._data_digest:
+            yield (
+                f"{self.recipe['train_file']} has changed since the run being resumed began, so other rows would be "
+                "skipped and trained on. Put it back, or start a new run from the weights in another `output_dir`."
+            )
+
     def _write_record(self, finished: bool) -> None:
         versions = {each.name: each.version for each in distributions() if each.name in _PACKAGES | _EXTRAS}
-        record = {"python": platform.python_version(), "packages": dict(sorted(versions.items()))}
-        RECORD.write(self.path / RECORD_NAME, record | {"wandb_id": self.wandb_id, "finished": finished})
+        record: dict[str, Any] = {"python": platform.python_version(), "packages": dict(sorted(versions.items()))}
+        record |= {"train_file_sha256": self._data_digest, "wandb_id": self.wandb_id, "finished": finished}
+        RECORD.write(self.path / RECORD_NAME, record)
 
     def _check_checkpoint(self, checkpoint: Path, is_adapter: bool) -> None:
         refuse(resume_problems(checkpoint, bool(self.recipe.values.get("sync_ref_model"))))

@@ -9,6 +9,7 @@ from datasets import Dataset, Features, IterableDataset, Json, List, Value
 from datasets.exceptions import DatasetGenerationError
 
 from ..errors import SetupError
+from ..storage import digest_of
 from .columns import IMAGES, TEMPLATE_INPUTS, TOKEN_LISTS, Wanted, checked_row, choose_columns, is_conversational
 from .files import read_rows
 
@@ -29,11 +30,9 @@ def load_file(path: Path, wanted: Wanted) -> Dataset:
     def rows() -> Iterator[dict[str, Any]]:
         return (checked_row(row, columns, wanted, conversational, where) for where, row in read_rows(path))
 
-    # The cache is keyed on the content, so an edited file is never served stale.
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256")
     features = _features(next(rows()))
-    digest.update(repr((path.suffixes, columns, features)).encode())
+    # The cache is keyed on the content, so an edited file is never served stale.
+    digest = hashlib.sha256(repr((digest_of(path), path.suffixes, columns, features)).encode())
     try:
         return Dataset.from_generator(rows, features=features, fingerprint=digest.hexdigest()[:32])
     except DatasetGenerationError as error:

@@ -8,6 +8,7 @@ import wandb
 from transformers import Trainer, TrainerState
 from transformers.integrations import WandbCallback
 
+from .._trl import stock_arguments
 from .wandb_runs import despite_wandb
 
 
@@ -39,7 +40,13 @@ def shield_from_wandb(trainer: Any) -> None:
     for callback in trainer.callback_handler.callbacks:
         if isinstance(callback, WandbCallback):
             for event in {name for name in vars(WandbCallback) if name.startswith("on_")} - set(vars(callback)):
-                setattr(callback, event, despite_wandb()(getattr(callback, event)))
+                handle = _with_stock_arguments(callback.on_train_end) if event == "on_train_end" else None
+                setattr(callback, event, despite_wandb()(handle or getattr(callback, event)))
+
+
+def _with_stock_arguments(handle: Callable[..., Any]) -> Callable[..., Any]:
+    """With `WANDB_LOG_MODEL`, the arguments are pickled into the model's artifact."""
+    return lambda args, *others, **named: handle(stock_arguments(args), *others, **named)
 
 
 def wandb_run(trainer: Trainer) -> wandb.Run | None:

@@ -1,5 +1,6 @@
 """Samples grouped by prompt and temperature, in a temporary database so that memory does not grow with their number."""
 
+import errno
 import json
 import sqlite3
 from collections.abc import Iterable, Mapping
@@ -15,14 +16,18 @@ class SampleIndex:
 
     def add(self, records: Iterable[Mapping[str, Any]], replace: bool = False) -> None:
         """Each record has `prompt_id`, `temperature` and `sample_index`. By default the first of its kind stays."""
-        self._db.executemany(
-            f"INSERT OR {'REPLACE' if replace else 'IGNORE'} INTO samples VALUES (?, ?, ?, ?)",
-            (
-                (r["prompt_id"], r["temperature"], r["sample_index"], json.dumps({k: r[k] for k in _KEPT if k in r}))
-                for r in records
-            ),
+        rows = (
+            (r["prompt_id"], r["temperature"], r["sample_index"], json.dumps({k: r[k] for k in _KEPT if k in r}))
+            for r in records
         )
-        self._db.commit()
+        insert = f"INSERT OR {'REPLACE' if replace else 'IGNORE'} INTO samples VALUES (?, ?, ?, ?)"
+        try:
+            self._db.executemany(insert, rows)
+            self._db.commit()
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode not in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE):
+                raise
+            raise OSError(errno.ENOSPC, f"A temporary file could not be written, in TMPDIR ({error})") from error
 
     def missing(self, prompt_id: str, temperature: float, count: int) -> list[int]:
         """Which of the first `count` samples are not here."""

@@ -20,6 +20,7 @@ from ..models import fit_vocabulary, locate_model, tokenizer_source
 from ..sampling.sampler import Sampler, encode_prompt, end_tokens, share_of
 from ..sampling.settings import Request
 from ..sampling.statistics import NO_STATISTICS, Statistics
+from ..storage import digest_of
 from .config import StudyConfig
 from .drawing import Missing, Record, record_of
 
@@ -130,8 +131,7 @@ def version_of(name: str, revision: str | None, config_file: str = "config.json"
         return f"{name}@{Path(cached_file(name, config_file, revision=revision)).parent.name}"
     digest = hashlib.sha256()
     for path in sorted({path for pattern in _DECISIVE_FILES for path in folder.glob(pattern) if path.is_file()}):
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
+        digest.update(bytes.fromhex(digest_of(path)))
     return f"sha256:{digest.hexdigest()[:20]}"
 
 
