@@ -132,7 +132,7 @@ def test_the_test_split_has_no_say(keys):
     assert first["methods"] != second["methods"]
 
 
-@pytest.mark.parametrize("more", [{}, {"isotonic": True, "as_chat": True, "num_shots": 2}])
+@pytest.mark.parametrize("more", [{"measure": "l_sc"}, {"isotonic": True, "as_chat": True, "num_shots": 2}])
 def test_the_loaded_object_answers_and_abstains_as_the_test_split_did(keys, more):
     keys |= more | {"max_error_rate": 0.7, "model_name_or_path": save_trained_adapter("model", "adapter")}
     found, prompts = calibrated(**keys), [each.source.content for each in splits_of(keys).test]
@@ -147,7 +147,9 @@ def test_the_loaded_object_answers_and_abstains_as_the_test_split_did(keys, more
     assert answered == pytest.approx(found["abstention"]["test"]["coverage"]["value"])
     model.abstain_at(None)
     assert model(prompts[0]).answer == found["answers"][0]["answer"]
-    assert more or model(prompts[0]).confidence + sum(c for _, c in model(prompts[0]).alternatives) == pytest.approx(1)
+    if "isotonic" not in more:
+        assert 0 < answered < 1
+        assert model(prompts[0]).confidence + sum(c for _, c in model(prompts[0]).alternatives) == pytest.approx(1)
 
 
 def test_with_a_real_nli_model(keys, nli, capsys):

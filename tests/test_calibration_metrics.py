@@ -14,9 +14,9 @@ from trl_coverage.metrics.calibration import FIGURES, Tally, risk_coverage
 from trl_coverage.metrics.semantic import MEASURES, ranked_answers
 from trl_coverage.metrics.temperature import fit_temperature, token_slopes
 from trl_coverage.studies.calibration.evaluation import Evaluation
-from trl_coverage.studies.calibration.judging import Answers
-from trl_coverage.studies.calibration.rules import threshold_for
-from trl_coverage.studies.calibration.selection import abstention_steps, best_loss
+from trl_coverage.studies.calibration.judging import Answers, Judged
+from trl_coverage.studies.calibration.rules import RULES, Rule, threshold_for
+from trl_coverage.studies.calibration.selection import abstention_steps, best_loss, best_rule
 
 SCORES, CLUSTERS = np.log([0.8, 0.6, 0.6, 0.5, 0.4, 0.9]), [0, 0, 0, 1, 1, 2]
 WORKED = {
@@ -147,9 +147,17 @@ def test_intervals_cover_the_truth_when_questions_come_in_groups(monkeypatch):
     assert np.mean(covered["grouped"], axis=0).min() >= 0.9 > np.mean(covered["ignored"], axis=0).max()
 
 
-def test_smoothing_must_win_on_brier_without_giving_up_accuracy():
-    def answers(confidence, right):
-        return Answers([], np.full(100, confidence), np.zeros(100), np.arange(100) < right)
+def answers(confidence, right):
+    return Answers([], np.full(100, confidence), np.zeros(100), np.arange(100) < right)
 
+
+def test_a_few_more_right_answers_do_not_select_an_overconfident_measure():
+    by_rule = dict.fromkeys(RULES, answers(0.9, 39)) | {Rule("g_sc", 0.75): answers(0.35, 35)}
+    validation = Judged({(1.0, rule): each for rule, each in by_rule.items()}, np.zeros(100), {}, {})
+    assert best_rule(validation, 1.0, None) == Rule("g_sc", 0.75)
+    assert best_rule(validation, 1.0, "t_sc") == Rule("t_sc", 0.5)
+
+
+def test_smoothing_must_win_on_brier_without_giving_up_accuracy():
     for other, chosen in [(answers(0.6, 60), "other"), (answers(0.9, 60), "nll"), (answers(0.1, 0), "nll")]:
         assert best_loss({"nll": answers(0.9, 60), "other": other}) == chosen

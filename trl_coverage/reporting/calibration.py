@@ -51,7 +51,9 @@ def _findings(study: Study) -> Iterator[str]:
     saved, *rivals = study["methods"]
     yield f"The fitted temperature is {study['tau']:g}, by {study['loss']}, and the measure is {_rule(saved)}."
     for word, holds in [("lower", lambda gap: gap["high"] < 0), ("higher", lambda gap: gap["low"] > 0)]:
-        if names := [each["name"] for each in rivals if holds(each["saved_minus_this"]["brier"])]:
+        apart = [each for each in rivals if holds(each["saved_minus_this"]["brier"])]
+        # Another measure can make the whole gap, which must not pass for the temperature's doing.
+        if names := [each["name"] + f", with {_rule(each)}" * (_rule(each) != _rule(saved)) for each in apart]:
             yield f"Its Brier score is clearly {word} than that of: {'; '.join(names)}."
     if abstention := study["abstention"]:
         rate, step, test = f"{abstention['max_error_rate']:.1%}", abstention["validation"], abstention["test"]

@@ -1,6 +1,6 @@
 """Every choice that is made on the validation split."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from ...metrics.calibration import Tally, brier, risk_coverage
 from .judging import Answers, Judged
 from .rules import RULES, Rule
 
-# A model that is always wrong and knows it has a perfect Brier score, so that score may cost only this much accuracy.
+# A model that is always wrong and knows it has a perfect Brier score, so a loss may cost only this much accuracy.
 ACCURACY_SLACK = 0.02
 
 
@@ -18,15 +18,10 @@ def brier_of(answers: Answers) -> float:
     return float(brier(Tally.of(answers.confidence, answers.correct)))
 
 
-def _lowest_brier(candidates: Sequence[Answers]) -> int:
-    """The first of equals."""
-    least = max(each.correct.mean() for each in candidates) - ACCURACY_SLACK - 1e-12
-    return int(np.argmin([brier_of(each) if each.correct.mean() >= least else np.inf for each in candidates]))
-
-
 def best_rule(validation: Judged, tau: float, measure: str | None) -> Rule:
+    """By Brier score alone: rules rank the same samples, so a gap in their accuracy is mostly noise."""
     rules = [rule for rule in RULES if measure in (None, rule.measure)]
-    return rules[_lowest_brier([validation.answers[tau, rule] for rule in rules])]
+    return min(rules, key=lambda rule: brier_of(validation.answers[tau, rule]))
 
 
 def best_loss(by_loss: Mapping[str, Answers]) -> str:
