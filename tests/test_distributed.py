@@ -33,7 +33,8 @@ BACKENDS = {
 }
 SFT = ["truncr", "grouped"]
 COMPARED = [*SFT, "cal_dpo", "adapter", "precomputed", "epochs"]
-SAVING_AT_THREE = {"save_strategy": "steps", "save_steps": 3}  # in the middle of the second epoch
+# In the middle of the second epoch. With momentum, since torch cannot resume a stateless optimizer under FSDP2.
+SAVING_AT_THREE = {"save_strategy": "steps", "save_steps": 3, "optim_args": "momentum=0.9"}
 TWO_RANKS = ["--per_device_train_batch_size", "2", "--gradient_accumulation_steps", "2"]
 
 
