@@ -19,7 +19,7 @@ def brier_of(answers: Answers) -> float:
 
 
 def best_rule(validation: Judged, tau: float, measure: str | None) -> Rule:
-    """By Brier score alone: rules rank the same samples, so a gap in their accuracy is mostly noise."""
+    """By Brier score alone. A bar on accuracy would rule out the best rule by chance, at one τ and not the next."""
     rules = [rule for rule in RULES if measure in (None, rule.measure)]
     return min(rules, key=lambda rule: brier_of(validation.answers[tau, rule]))
 
