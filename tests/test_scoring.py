@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from prdc import compute_prdc
 from sklearn.decomposition import PCA
+from transformers import AutoTokenizer
 from trl.rewards import think_format_reward
 
 from trl_coverage.data.files import read_rows
@@ -215,7 +216,7 @@ def test_the_headline_recall_cannot_be_gamed(minilm, source):
     texts, rng = source(), random.Random(0)
     rows = [{"prompt": prompt, "references": references} for prompt, (references, _) in texts.items()]
     scorer, prompts = scorer_for(rows, embedder=minilm)
-    words = Path(minilm, "vocab.txt").read_text().split()[2000:20000]
+    words = AutoTokenizer.from_pretrained(minilm).convert_ids_to_tokens(list(range(2000, 20000)))
 
     def recall(answers):
         return np.mean([scorer.score(p, [{"text": text} for text in answers(p.content)])["recall"] for p in prompts])

@@ -122,7 +122,7 @@ def test_stock_dpo_set_ups_over_two_epochs(tiny, settings):
         ("mistral", {"sliding_window": 8}, {}, "longer than the attention window of 8"),
         (
             "mixtral",
-            {"sliding_window": 8, "layer_types": ["full_attention"] * 2, "num_local_experts": 2},
+            {"sliding_window": 8, "layer_types": ["full_attention"] * 2, "router_aux_loss_coef": 0.0},
             {},
             "window of 8",
         ),

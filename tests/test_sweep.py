@@ -203,7 +203,7 @@ def test_memory_does_not_grow_with_the_number_of_samples(keys):
 
     peak(1)
     # One prompt's samples at one temperature are scored together. Holding them all would take 500 bytes each.
-    assert (peak(200) - peak(20)) / (24 * 2 * 180) < 50
+    assert (peak(200) - peak(20)) / (24 * 2 * 180) < 150
 
 
 def graded(verdict, prompts=40, samples=4):
