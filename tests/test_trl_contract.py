@@ -10,6 +10,7 @@ from trl import DPOConfig, DPOTrainer, SFTTrainer
 from trl.trainer import utils as trainer_utils
 
 from trl_coverage import CalDPOTrainer, CoverageSFTTrainer, _trl
+from trl_coverage.compat.trainer_hooks import TrainerHooks
 from trl_coverage.objectives.first_loss import TRL_LOSSES
 
 from .support.commands import python
@@ -29,9 +30,7 @@ def overrides(ours, stock):
 )
 def test_each_override_matches_a_stock_method_and_is_called(tiny, ours, stock, hooks):
     expected, called = overrides(ours, stock), set()
-    assert {
-        name for name, value in (vars(hooks) | vars(_trl.TrainerHooks)).items() if inspect.isfunction(value)
-    } <= expected
+    assert {name for name, value in (vars(hooks) | vars(TrainerHooks)).items() if inspect.isfunction(value)} <= expected
     for name in expected - {"_run_epoch", "training_step"}:  # these pass all their arguments on
         assert list(inspect.signature(getattr(ours, name)).parameters) == list(
             inspect.signature(getattr(stock, name)).parameters

@@ -4,8 +4,6 @@ import inspect
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import fields
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,7 +18,6 @@ from trl.trainer import utils as trainer_utils
 from trl.trainer.utils import create_model_from_path
 
 from .errors import SetupError
-from .fields import is_ours, own_fields
 
 REFERENCE_KEYS = ("ref_chosen_logps", "ref_rejected_logps")
 REWARDS_KEY = "target_rewards"
@@ -216,69 +213,10 @@ def _score(trainer: Any, model: Any, batch: Mapping[str, Any]) -> Tensor:
     return torch.stack(trainer.compute_ref_log_probs(model, batch), dim=1)
 
 
-def stock_arguments(args: Any) -> Any:
-    """The same arguments in TRL's own class, without ours."""
-    if not any(map(is_ours, type(args).__mro__)):
-        return args
-    kind: Any = next(each for each in type(args).__mro__ if each.__module__.startswith("trl."))
-    stock, ours = object.__new__(kind), set(own_fields(type(args))) - {each.name for each in fields(kind)}
-    vars(stock).update({name: value for name, value in vars(args).items() if name not in ours})
-    return stock
-
-
-class TrainerHooks:
-    """Private `Trainer` methods, turned into calls of our own or mended for resuming."""
-
-    args: Any
-    accelerator: Any
-    control: Any
-    state: Any
-    is_in_train: bool
-    train_sampler: Any = None
-    before_optimizer_step: Callable[[Any], None]
-    saving_checkpoint: Callable[[Path], AbstractContextManager[None]]
-
-    def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
-        # Resumed where it had ended, transformers would train a step more.
-        if self.control.should_training_stop or self.state.global_step >= self.state.max_steps:
-            self.control.should_training_stop = True
-            return
-        if self.train_sampler is not None:  # resumed on several ranks, it is wrapped too deeply to be told
-            self.train_sampler.set_epoch(kwargs["epoch"])
-        stock: Any = super()
-        stock._run_epoch(*args, **kwargs)
-
-    def _get_grad_norm(self, model: Any, grad_norm: Any = None) -> Any:
-        stock: Any = super()
-        norm = stock._get_grad_norm(model, grad_norm)
-        self.before_optimizer_step(norm)
-        return norm
-
-    def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        stock: Any = super()
-        with self.saving_checkpoint(Path(stock._get_output_dir(trial), f"checkpoint-{self.state.global_step}")):
-            stock._save_checkpoint(model, trial)
-
-    def _save_rng_state(self, output_dir: str) -> None:
-        stock: Any = super()
-        stock._save_rng_state(output_dir)
-        self.accelerator.wait_for_everyone()  # the state file comes next, and marks every rank's files as whole
-
-    def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
-        stock: Any = super()
-        with swapped(self, args=stock_arguments(self.args)):  # they are pickled
-            stock._save(output_dir, state_dict)
-
-    def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
-        stock: Any = super()
-        with swapped(self, args=stock_arguments(self.args)):
-            stock._push_from_checkpoint(checkpoint_folder)
-
-
 class SFTHooks:
     """Private `SFTTrainer` methods, turned into calls of our own."""
 
-    check_prepared: Callable[[Any, Any, str, Any, bool], None]
+    prepare_rows: Callable[..., Any]
     train_sampler: Any
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
@@ -289,9 +227,9 @@ class SFTHooks:
         self, dataset: Any, processing_class: Any, args: Any, packing: bool, formatting_func: Any, dataset_name: str
     ) -> Any:
         stock: Any = super()
-        prepared = stock._prepare_dataset(dataset, processing_class, args, packing, formatting_func, dataset_name)
-        self.check_prepared(dataset, prepared, dataset_name, args, packing)
-        return prepared
+        return self.prepare_rows(
+            stock._prepare_dataset, dataset, processing_class, args, packing, formatting_func, dataset_name
+        )
 
 
 class DPOHooks:
@@ -300,7 +238,7 @@ class DPOHooks:
     args: Any
     accelerator: Any
     reward_columns: list[str]
-    check_prepared: Callable[[Any, Any, str, Any], None]
+    prepare_rows: Callable[..., Any]
     before_reference_is_used: Callable[[], None]
     batch_loss: Callable[[Any, Any, Any, bool], Any]
     _precompute_model_hash: str
@@ -308,9 +246,7 @@ class DPOHooks:
 
     def _prepare_dataset(self, dataset: Any, processing_class: Any, args: Any, dataset_name: str) -> Any:
         stock: Any = super()
-        prepared = stock._prepare_dataset(dataset, processing_class, args, dataset_name)
-        self.check_prepared(dataset, prepared, dataset_name, args)
-        return prepared
+        return self.prepare_rows(stock._prepare_dataset, dataset, processing_class, args, dataset_name)
 
     def _compute_loss(self, model: Any, inputs: Any, return_outputs: bool) -> Any:
         # Below `compute_loss`, so that a user's override of it sees the whole loss in either order of inheritance.

@@ -8,7 +8,7 @@ import wandb
 from transformers import Trainer, TrainerState
 from transformers.integrations import WandbCallback
 
-from .._trl import stock_arguments
+from ..compat.trainer_hooks import stock_arguments
 from .wandb_runs import despite_wandb
 
 

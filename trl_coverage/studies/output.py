@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
-from pathlib import Path
 from typing import Any
+
+from accelerate import PartialState
 
 from ..errors import SetupError, as_setup_error
 from ..reporting.results import RUN_FILES, STUDY_FILE, SWEEP_FILE
@@ -15,11 +16,15 @@ from .config import StudyConfig
 _COMPANION = {SWEEP_FILE: "generation_config.json", STUDY_FILE: "calibration.json"}
 
 
-def prepare_folder(folder: Path, result_file: str) -> None:
+@contextmanager
+def study_folder(config: StudyConfig, result_file: str, ranks: PartialState) -> Iterator[None]:
+    """Every rank enters this before the study writes anything, and leaves it when all is written."""
+    folder = config.folder
     with as_setup_error():
         folder.mkdir(parents=True, exist_ok=True)
     if other := next((name for name in RUN_FILES if name != result_file and (folder / name).exists()), None):
         raise SetupError(f"{folder} holds another kind of run ({other}). Choose another `output_dir`.")
+    yield
 
 
 @contextmanager

@@ -18,10 +18,10 @@ from .adapters import adapter_loaded
 from .arguments import default_output_dir, launch_problems, settings_in, wants_sharing
 from .dpo_config import CalDPOConfig, CalibrationSettings, calibrated_loss_in, dpo_problems, weighted_losses
 from .dpo_startup import Startup
-from .length_report import report_preference_lengths
 from .papers import cite
 from .reference import match_reference_adapter_dtype, reference_problems, zero_dropout_rates
 from .reward_columns import RewardCollator, check_rewards
+from .rows import prepare_pairs
 from .safeguards import Safeguards
 
 
@@ -31,7 +31,7 @@ class CalDPOTrainer(_trl.DPOHooks, Safeguards, DPOTrainer):
     It takes the same arguments, and `model` may also name a saved adapter. See docs/preferences.md.
     """
 
-    check_prepared = staticmethod(report_preference_lengths)
+    prepare_rows = staticmethod(prepare_pairs)
 
     def __init__(
         self, model: Any, ref_model: Any = None, args: DPOConfig | None = None, *more: Any, **kwargs: Any

@@ -8,16 +8,17 @@ from typing import Any
 
 from torch import Tensor
 
-from .. import _trl
 from ..callbacks.stored_state import store
+from ..compat.trainer_hooks import TrainerHooks
 from ..errors import TrainingError, refuse
 from ..fields import own_fields
 from ..reporting.trackers import shield_from_wandb
 from .checkpoints import STATE_FILE, latest_complete, remove_half_written, resume_problems, step_of
 from .finiteness import FinitenessGuard
+from .saved_model import complete_saved_model
 
 
-class Safeguards(_trl.TrainerHooks):
+class Safeguards(TrainerHooks):
     def train(self, resume_from_checkpoint: Any = None, trial: Any = None, ignore_keys_for_eval: Any = None) -> Any:
         """As in `Trainer`. `resume_from_checkpoint=True` takes the latest complete checkpoint, if there is one."""
         folder, checkpoint = Path(self.args.output_dir), resume_from_checkpoint or None
@@ -44,6 +45,9 @@ class Safeguards(_trl.TrainerHooks):
         if self.is_in_train:
             self._guard.see_loss(loss)
         return loss
+
+    def after_saving(self, folder: Path) -> None:
+        complete_saved_model(self, folder)
 
     def before_optimizer_step(self, gradient_norm: Any) -> None:
         self._guard.check_step(gradient_norm)

@@ -18,10 +18,10 @@ from ..prefixes.sharing import share_prefixes
 from .adapters import adapter_loaded
 from .arguments import default_output_dir, launch_problems, settings_in, wants_sharing
 from .branching import branches_of
-from .length_report import report_sft_lengths
 from .papers import cite
 from .prompt_groups import PromptGroupSampler
 from .reweighting import Reweighting
+from .rows import prepare_sft_rows
 from .safeguards import Safeguards
 from .sft_config import CoverageSFTConfig, loss_type_of, sft_problems, unread_settings
 
@@ -34,7 +34,7 @@ class CoverageSFTTrainer(_trl.SFTHooks, Safeguards, SFTTrainer):
     It takes the same arguments, and `model` may also name a saved adapter. See docs/objectives.md.
     """
 
-    check_prepared = staticmethod(report_sft_lengths)
+    prepare_rows = staticmethod(prepare_sft_rows)
 
     def __init__(self, model: Any, args: TrainingArguments | None = None, *more: Any, **kwargs: Any) -> None:
         kwargs = _trl.by_name(SFTTrainer, more) | kwargs

@@ -4,12 +4,14 @@ from contextlib import closing
 from dataclasses import asdict
 from typing import Any
 
+from accelerate import PartialState
+
 from ...errors import refuse
 from ...reporting.results import STUDY, STUDY_FILE
 from ...sampling.index import SampleIndex
 from ..drawing import Drawing
 from ..memo import Memo
-from ..output import prepare_folder, replacing_result
+from ..output import replacing_result, study_folder
 from ..setup import join_ranks, read_prompts
 from ..subject import Subject
 from .config import CalibrationConfig
@@ -29,8 +31,12 @@ def calibrate(config: CalibrationConfig) -> dict[str, Any] | None:
     See docs/calibration.md.
     """
     refuse(config.problems())
-    prepare_folder(config.folder, STUDY_FILE)
     ranks = join_ranks()
+    with study_folder(config, STUDY_FILE, ranks):
+        return _calibrate(config, ranks)
+
+
+def _calibrate(config: CalibrationConfig, ranks: PartialState) -> dict[str, Any] | None:
     with ranks.main_process_first():
         splits = split_questions(read_prompts(config), config)
         subject, judge = Subject(config, splits.prompting.as_chat, ranks), Judge(config, ranks.device)

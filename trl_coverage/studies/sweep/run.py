@@ -10,7 +10,7 @@ from ...reporting.results import SWEEP, SWEEP_FILE
 from ...sampling.index import SampleIndex
 from ...sampling.settings import Decoding
 from ...storage import write_whole
-from ..output import prepare_folder, replacing_result
+from ..output import replacing_result, study_folder
 from ..setup import join_ranks
 from .config import SweepConfig
 from .from_file import sweep_file
@@ -21,13 +21,12 @@ from .serving import generation_settings, vllm_call
 def run_sweep(config: SweepConfig) -> dict[str, Any] | None:
     """Writes `sweep.json` and returns its contents, on the first rank. The others only sample. See docs/sweeps.md."""
     refuse(config.problems())
-    prepare_folder(config.folder, SWEEP_FILE)
     ranks = join_ranks()
-    with closing(SampleIndex()) as index:
+    with study_folder(config, SWEEP_FILE, ranks), closing(SampleIndex()) as index:
         if config.samples_file:
             return _save(config, sweep_file(config, index, ranks), None, []) if ranks.is_main_process else None
         swept = sweep_model(config, index, ranks)
-    return None if swept is None else _save(config, swept[0], config.decoding, swept[1])
+        return None if swept is None else _save(config, swept[0], config.decoding, swept[1])
 
 
 def _save(config: SweepConfig, result: dict[str, Any], decoding: Decoding | None, ends: list[int]) -> dict[str, Any]:

@@ -1,0 +1,11 @@
+"""What a saved model needs beside its weights."""
+
+from pathlib import Path
+
+from transformers import Trainer
+
+
+def complete_saved_model(trainer: Trainer, folder: Path) -> None:
+    """PEFT saves no generation config, and so none of the end tokens that training added."""
+    if getattr(trainer.model, "peft_config", None):
+        trainer.model.generation_config.save_pretrained(folder)
