@@ -8,7 +8,6 @@ import numpy as np
 from accelerate.utils import broadcast_object_list
 
 from .. import _trl
-from ..data.prompts import Prompt
 from ..errors import refuse
 from ..modes import keeping_random_state
 from ..ranks import from_every_replica, replica_position
@@ -32,7 +31,8 @@ class Measurement:
 class CoverageMeter:
     """Checks all it can when it is made, which needs no model."""
 
-    def __init__(self, prompts: list[Prompt], settings: CoverageEvalSettings, seed: int) -> None:
+    def __init__(self, prompts: Any, settings: CoverageEvalSettings, seed: int) -> None:
+        prompts = [each for part in prompts.values() for each in part] if isinstance(prompts, dict) else prompts
         self.temperature, self.num_samples = float(settings.coverage_temperature), settings.coverage_num_samples
         self.decoding = Decoding(settings.coverage_max_new_tokens, stop_strings(settings.coverage_stop or ()), seed)
         self.statistics = Statistics(reshape=settings.coverage_leakage)

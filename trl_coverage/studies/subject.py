@@ -1,33 +1,26 @@
 """The model that a study samples from. Its identity and end tokens are known before its weights are loaded."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
 from accelerate import PartialState
 from peft import PeftModel
 from transformers import AutoConfig, AutoTokenizer, BitsAndBytesConfig, GenerationConfig
-from transformers.utils import cached_file
 
 from .. import _trl
+from ..core.model_version import commit_of as commit_of
+from ..core.model_version import version_of as version_of
 from ..data.prompts import Prompt
 from ..errors import SetupError, as_setup_error
 from ..models import fit_vocabulary, locate_model, tokenizer_source
 from ..sampling.sampler import Sampler, encode_prompt, end_tokens, share_of
 from ..sampling.settings import Request
 from ..sampling.statistics import NO_STATISTICS, Statistics
-from ..storage import digest_of
 from .config import StudyConfig
 from .drawing import Missing, Record, record_of
-
-_DECISIVE_FILES = (
-    *("*.safetensors", "*model*.bin", "config.json", "adapter_config.json"),
-    *("tokenizer*", "vocab*", "merges.txt", "chat_template*", "*.py"),
-)
 
 
 class Subject:
@@ -122,19 +115,3 @@ def _merges_exactly(model: PeftModel) -> bool:
     embeddings = (model.get_input_embeddings(), model.get_output_embeddings())
     untouched = all(isinstance(layer, torch.nn.Embedding | torch.nn.Linear) for layer in embeddings)
     return untouched and model.dtype == torch.float32 and not getattr(model, "is_quantized", False)
-
-
-def version_of(name: str, revision: str | None, config_file: str = "config.json") -> str:
-    """A Hub model's commit, or a digest of a folder's weights and tokenizer."""
-    folder = Path(name)
-    if not folder.is_dir():
-        return f"{name}@{Path(cached_file(name, config_file, revision=revision)).parent.name}"
-    digest = hashlib.sha256()
-    for path in sorted({path for pattern in _DECISIVE_FILES for path in folder.glob(pattern) if path.is_file()}):
-        digest.update(bytes.fromhex(digest_of(path)))
-    return f"sha256:{digest.hexdigest()[:20]}"
-
-
-def commit_of(version: str) -> str | None:
-    """The Hub revision that `version_of` named, or None for a folder."""
-    return version.rpartition("@")[2] if "@" in version else None
