@@ -59,7 +59,7 @@ def renamed_columns(recipe: Recipe, *names: str) -> dict[str, str]:
     return {name: recipe[f"{name}_column"] for name in names if recipe[f"{name}_column"]}
 
 
-def load_splits(recipe: Recipe, wanted: Wanted) -> tuple[Any, Any]:
+def load_splits(recipe: Recipe, wanted: Wanted, split_by_row: bool = False) -> tuple[Any, Any]:
     """The training data, and the held-out data or None."""
     held_out = None
     if recipe["train_file"]:

@@ -11,22 +11,21 @@ from pyarrow import ArrowException, parquet
 from ..errors import SetupError
 from ..limits import LONGEST_JSON_LIST
 from ..terminal import warn_once
+from .sources import Source, files_in, suffix_of
 from .tables import read_table
-from .text import is_zipped, read_lines
+from .text import read_lines
 
 # Each row comes with its place in the file, such as "train.csv, line 7".
 Rows = Iterator[tuple[str, dict[str, Any]]]
 
 
-def read_rows(path: Path) -> Rows:
-    """Read JSON Lines, JSON, CSV or TSV, gzipped or not, or Parquet. Rows without any value are skipped and counted."""
-    if not path.is_file():
-        raise SetupError(f"There is no file {path}.")
-    suffix = (path.with_suffix("") if is_zipped(path) else path).suffix.lower()
-    if suffix not in _READERS:
-        raise SetupError(f"{path} must end in one of {', '.join(_READERS)}.")
+def read_rows(source: Source) -> Rows:
+    """The rows of a file, or of its shards in turn. Rows without any value are skipped and counted."""
+    files = files_in(source)
+    if unknown := next((path for path in files if suffix_of(path) not in _READERS), None):
+        raise SetupError(f"{unknown} must end in one of {', '.join(_READERS)}.")
     empty, first_empty = 0, ""
-    for where, row in _READERS[suffix](path):
+    for where, row in chain.from_iterable(_READERS[suffix_of(path)](path) for path in files):
         if any(value.strip() if isinstance(value, str) else value is not None for value in row.values()):
             yield where, row
         else:

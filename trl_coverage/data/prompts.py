@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any
 
 from ..errors import SetupError
@@ -15,6 +14,7 @@ from .columns import TEMPLATE_INPUTS, is_conversation
 from .files import Rows, read_rows
 from .lists import answer_texts, as_list
 from .names import columns_of, find_column
+from .sources import Source, name_of
 from .tables import Cell
 
 MOST_STREAMED_ROWS = 10_000
@@ -82,8 +82,8 @@ def numbered(rows: Iterable[Mapping[str, Any]], name: str) -> Rows:
     return ((f"{name}, row {number}", dict(row)) for number, row in enumerate(rows, start=1))
 
 
-def prompts_in_file(path: str, renamed: Mapping[str, str]) -> list[Prompt]:
-    return gather_prompts(read_rows(Path(path).expanduser()), renamed, path)
+def prompts_in_file(source: Source, renamed: Mapping[str, str]) -> list[Prompt]:
+    return gather_prompts(read_rows(source), renamed, name_of(source))
 
 
 def gather_prompts(
