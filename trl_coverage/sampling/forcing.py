@@ -8,9 +8,10 @@ import torch
 
 from ..errors import SetupError, refuse
 from ..modes import in_mode
-from .rows import rows_at_once, text_of
+from .rows import rows_at_once
 from .sampler import Sampler
 from .settings import Decoding
+from .spelling import Spelling
 from .statistics import Statistics
 
 MOST_LOGITS = 2**26  # at once; a longer text is run in parts
@@ -37,13 +38,14 @@ class Forcer:
     def __init__(self, model: Any, tokenizer: Any, top_k: int | None) -> None:
         self.model, self.sampler = model, Sampler(model, tokenizer, Decoding(max_new_tokens=1))
         self.statistics = Statistics(reshape=True, reshape_top_k=top_k)
+        self.spelling = Spelling(self.sampler.tokenizer)
         refuse(self.statistics.problems())
 
     def tokens_of(self, text: str, drawn: Any = None) -> list[int]:
         """The tokens as they were `drawn`, if they spell the text in this vocabulary: nonsense seldom encodes back."""
         tokenizer = self.sampler.tokenizer
         known = isinstance(drawn, list) and all(isinstance(each, int) and 0 <= each < len(tokenizer) for each in drawn)
-        if known and drawn and text_of(tokenizer, drawn).startswith(text):
+        if known and drawn and self.spelling.text(drawn).startswith(text):
             return drawn
         return tokenizer(text, add_special_tokens=False)["input_ids"]
 

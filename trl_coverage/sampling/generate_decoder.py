@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
@@ -10,8 +11,6 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig
 
-from .._trl import swapped
-from ..models import underlying
 from .rows import Row, Writer
 from .settings import Request, Sample
 
@@ -44,8 +43,7 @@ class GenerateDecoder:
         model = self.model
         tokens = torch.tensor([row.request.prompt_ids for row in rows], device=model.device)
         config = GenerationConfig(max_new_tokens=self.writer.decoding.max_new_tokens, do_sample=False, pad_token_id=0)
-        # Unset fields would be filled from the model's own config, penalties included. PEFT copies its own over that.
-        with swapped(underlying(model), generation_config=config), swapped(model, generation_config=config):
+        with _generating_by(model, config):
             model.generate(
                 input_ids=tokens,
                 attention_mask=torch.ones_like(tokens),
@@ -54,3 +52,25 @@ class GenerateDecoder:
                 stopping_criteria=[finished],
                 synced_gpus=False,
             )
+
+
+@contextmanager
+def _generating_by(model: torch.nn.Module, config: GenerationConfig) -> Iterator[None]:
+    """Unset fields would be filled from the model's own config, penalties included.
+
+    PEFT's wrappers lend their attributes to one another, so each module gets back exactly what it held itself.
+    """
+    names = ("generation_config", "prepare_inputs_for_generation")
+    before = {
+        module: {name: vars(module)[name] for name in names if name in vars(module)} for module in model.modules()
+    }
+    try:
+        for module, held in before.items():
+            if "generation_config" in held:
+                vars(module)["generation_config"] = config
+        yield
+    finally:
+        for module, held in before.items():
+            for name in names:
+                vars(module).pop(name, None)
+            vars(module).update(held)

@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+UNKNOWN_TEMPERATURE = -1.0  # of samples that were saved without one
 _KEPT = ("text", "token_ids", "logprob", "finish_reason", "correct", "statistics", "rating")
 
 

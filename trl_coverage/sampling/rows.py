@@ -13,6 +13,7 @@ from torch import Tensor
 from ..errors import SetupError
 from .draw import draw_tokens, log_probabilities
 from .settings import Decoding, Request, Sample, random_stream
+from .spelling import Spelling
 from .statistics import Statistics
 
 NOT_FINITE = "The model's logits are not finite. In float16, try `dtype: bfloat16` or `float32`."
@@ -28,10 +29,6 @@ class Row:
     measured: list[NDArray] = field(default_factory=list)
 
 
-def text_of(tokenizer: Any, tokens: list[int]) -> str:
-    return tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-
-
 def rows_at_once(logits: Tensor) -> int:
     """On the CPU, a few at a time keep the temporaries small and in the processor's cache."""
     return max((2**19 if logits.device.type == "cpu" else 2**26) // logits.size(1), 1)
@@ -43,10 +40,7 @@ class Writer:
     def __init__(self, tokenizer: Any, decoding: Decoding, end_tokens: Sequence[int], statistics: Statistics) -> None:
         self.statistics = statistics
         self.tokenizer, self.decoding, self.end_tokens = tokenizer, decoding, set(end_tokens)
-        # Special tokens are not part of the text, so one that is a stop string is matched as a token.
-        self._stop_tokens = {token for text, token in tokenizer.get_added_vocab().items() if text in decoding.stop}
-        # A token is at least one byte. The margin covers a character that the window cuts in two.
-        self._stop_window = max((len(text.encode()) for text in decoding.stop), default=0) + 4
+        self.spelling = Spelling(tokenizer, decoding.stop)
 
     def begin(self, request: Request) -> Row:
         stream = random_stream(self.decoding.seed, request.prompt_key, request.temperature, request.sample_index)
@@ -82,7 +76,7 @@ class Writer:
             row.logprob += score
             if token in self.end_tokens:
                 row.finish_reason = "eos"
-            elif self.decoding.stop and self._has_stopped(row.tokens):
+            elif self.spelling.has_stopped(row.tokens):
                 row.finish_reason = "stop"
             elif len(row.tokens) == self.decoding.max_new_tokens:
                 row.finish_reason = "length"
@@ -90,19 +84,9 @@ class Writer:
     def sample_of(self, row: Row) -> Sample:
         request, finish = row.request, row.finish_reason
         assert finish is not None
-        text = self._decode(row.tokens[:-1] if finish == "eos" else row.tokens)
-        text = text[: self.decoding.stop_in(text)] if finish == "stop" else text
+        text = self.spelling.until_stop(row.tokens)  # which may end in the end token
+        if finish == "eos":
+            text = min(text, self.spelling.text(row.tokens[:-1]), key=len)
         place = request.prompt_index, request.temperature, request.sample_index
         measured = self.statistics.per_response(row.measured, text) if row.measured and request.temperature else {}
         return Sample(*place, text, row.tokens, row.logprob, finish, measured)
-
-    def _has_stopped(self, tokens: list[int]) -> bool:
-        if tokens[-1] in self._stop_tokens:
-            return True
-        # The short window is only a cheap first look: how it decodes can depend on what came before.
-        return all(
-            self.decoding.stop_in(self._decode(part)) is not None for part in (tokens[-self._stop_window :], tokens)
-        )
-
-    def _decode(self, tokens: list[int]) -> str:
-        return text_of(self.tokenizer, tokens)

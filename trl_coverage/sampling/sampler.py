@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import torch
+from transformers import GenerationConfig
 
 from .. import _trl
 from ..data.prompts import prompt_key
@@ -14,11 +16,13 @@ from ..modes import in_mode
 from .generate_decoder import GenerateDecoder
 from .pooled_decoder import PooledDecoder, has_plain_cache
 from .rows import Writer
-from .settings import Decoding, Request, Sample, grid_problems, stop_strings, total_problems
+from .settings import Decoding, Request, Sample, count_problems, grid_problems, stop_strings, total_problems
 from .statistics import NO_STATISTICS, Statistics
 from .tree_decoder import TreeDecoder, takes_tree_masks
+from .turns import turn_end
 
 DEFAULT_BATCH_SIZE = 128
+Count = TypeVar("Count", int, int | None)
 
 
 def sample(
@@ -39,24 +43,39 @@ def sample(
 ) -> list[Sample]:
     """Draw `num_samples` continuations of each prompt at each temperature, exactly from softmax(z / T).
 
-    A prompt is text or a list of messages. Of the model's generation config only the end tokens are used.
+    A prompt is text or a list of messages. Of the model's generation config only the end tokens are used, and a
+    reply to messages also ends with the template's turn.
     The result is ordered by prompt, then as `temperatures`, then by sample. See docs/sweeps.md.
     """
     if isinstance(prompts, str) or any(isinstance(prompt, Mapping) for prompt in prompts):
         raise SetupError("`prompts` must be a list, with each prompt a text or a list of messages.")
-    decoding = Decoding(max_new_tokens, stop_strings(stop), seed, top_k, top_p)
-    refuse([*grid_problems(temperatures, num_samples), *total_problems(len(prompts) * len(temperatures) * num_samples)])
-    sampler = Sampler(model, tokenizer, decoding, batch_size, Statistics(reshape, reshape_top_k))
+    max_new_tokens, num_samples, batch_size = map(_whole, (max_new_tokens, num_samples, batch_size))
+    if isinstance(temperatures, torch.Tensor):
+        temperatures = temperatures.tolist()
+    decoding = Decoding(max_new_tokens, stop_strings(stop), seed, _whole(top_k), top_p)
+    statistics = Statistics(reshape, _whole(reshape_top_k))
+    refuse([*grid_problems(temperatures, num_samples), *decoding.problems()])
+    refuse(total_problems(len(prompts) * len(temperatures) * num_samples))
+    kinds = [not isinstance(prompt, str) for prompt in prompts]
+    samplers = {chat: Sampler(model, tokenizer, decoding, batch_size, statistics, chat=chat) for chat in set(kinds)}
     copies: Counter[str] = Counter()
     requests = []
     for index, prompt in enumerate(prompts):
-        key, ids = prompt_key(prompt), sampler.encode(prompt)
+        key, ids = prompt_key(prompt), samplers[kinds[index]].encode(prompt)
         own_key = f"{key} {copies[key]}" if copies[key] else key  # a repeated prompt gets new samples
         copies[key] += 1
         requests += [Request(index, ids, own_key, float(t), n) for t in temperatures for n in range(num_samples)]
-    ordered = [requests[at] for at in sampler.order([request.prompt_ids for request in requests])]
-    drawn = {(s.prompt_index, s.temperature, s.sample_index): s for batch in sampler.run(ordered) for s in batch}
+    drawn = {}
+    for chat, sampler in samplers.items():
+        own = [request for request in requests if kinds[request.prompt_index] == chat]
+        batches = sampler.run(own[at] for at in sampler.order([request.prompt_ids for request in own]))
+        drawn |= {(s.prompt_index, s.temperature, s.sample_index): s for batch in batches for s in batch}
     return [drawn[request.prompt_index, request.temperature, request.sample_index] for request in requests]
+
+
+def _whole(count: Count) -> Count | int:
+    """64.0 is 64."""
+    return int(count) if isinstance(count, float) and count.is_integer() else count
 
 
 def share_of(requests: Iterable[Request], rank: int, ranks: int, batch_size: int) -> Iterator[Request]:
@@ -64,11 +83,14 @@ def share_of(requests: Iterable[Request], rank: int, ranks: int, batch_size: int
     return (request for at, request in enumerate(requests) if at // batch_size % ranks == rank)
 
 
-def end_tokens(generation_config: Any, tokenizer: Any) -> list[int]:
-    """The generation config's, and the tokenizer's: training ends completions with it, and adapters save no config."""
+def end_tokens(generation_config: GenerationConfig, tokenizer: Any, chat: bool = False) -> list[int]:
+    """The generation config's, and the tokenizer's: training ends completions with it, and adapters save no config.
+
+    A reply to a conversation also ends where the chat template ends a turn.
+    """
     listed = generation_config.eos_token_id
-    ids = [*(listed if isinstance(listed, list) else [listed]), tokenizer.eos_token_id]
-    return sorted({token for token in ids if token is not None})
+    ids = [*(listed if isinstance(listed, list | tuple) else [listed]), tokenizer_of(tokenizer).eos_token_id]
+    return sorted({token for token in ids if token is not None}.union(turn_end(tokenizer).tokens if chat else ()))
 
 
 def encode_prompt(
@@ -97,11 +119,16 @@ class Sampler:
         decoding: Decoding,
         batch_size: int = DEFAULT_BATCH_SIZE,
         statistics: Statistics = NO_STATISTICS,
+        *,
+        chat: bool = False,
     ) -> None:
-        refuse([*decoding.problems(), *statistics.problems(), *["`batch_size` must be at least 1."] * (batch_size < 1)])
+        """With `chat` the prompts are conversations, whose replies end with the template's turn."""
+        refuse([*decoding.problems(), *statistics.problems(), *count_problems("batch_size", batch_size)])
+        if chat:
+            decoding = replace(decoding, stop=(*decoding.stop, *turn_end(tokenizer).stop))
         self.model, self.processor, self.decoding, self.batch_size = model, tokenizer, decoding, batch_size
         self.tokenizer, self.statistics = tokenizer_of(tokenizer), statistics
-        self.end_tokens = end_tokens(underlying(model).generation_config, self.tokenizer)
+        self.end_tokens = end_tokens(underlying(model).generation_config, tokenizer, chat)
 
     def encode(self, prompt: Any, template_kwargs: Mapping[str, Any] | None = None) -> tuple[int, ...]:
         return encode_prompt(self.processor, self.model.config, prompt, template_kwargs, self.decoding.max_new_tokens)
@@ -118,5 +145,10 @@ class Sampler:
         pooled = TreeDecoder if takes_tree_masks(self.model) else PooledDecoder
         decoder = pooled if has_plain_cache(self.model) else GenerateDecoder
         writer = writer or Writer(self.tokenizer, self.decoding, self.end_tokens, self.statistics)
-        with in_mode(self.model, training=False):
-            yield from decoder(self.model, writer, self.batch_size).run(iter(requests))
+        batches = decoder(self.model, writer, self.batch_size).run(iter(requests))
+        while True:
+            with in_mode(self.model, training=False):  # never across a yield, after which the caller may not return
+                batch = next(batches, None)
+            if batch is None:
+                return
+            yield batch

@@ -2,8 +2,9 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral, Real
 
 import numpy as np
 
@@ -32,19 +33,18 @@ class Decoding:
     top_k: int | None = None
     top_p: float | None = None
 
-    def stop_in(self, text: str) -> int | None:
-        """Where the first stop string begins."""
-        return min((at for stop in self.stop if (at := text.find(stop)) >= 0), default=None)
-
     def problems(self) -> Iterator[str]:
-        if self.max_new_tokens < 1:
-            yield f"`max_new_tokens` must be at least 1; got {self.max_new_tokens}."
+        yield from count_problems("max_new_tokens", self.max_new_tokens)
+        if not all(isinstance(text, str) for text in self.stop):
+            yield f"`stop` must be a list of strings; got {list(self.stop)!r}."
         if "" in self.stop:
             yield "`stop` holds an empty string, which would end every sample at once."
-        if self.top_k is not None and self.top_k < 1:
-            yield f"`top_k` must be at least 1, or None for no limit; got {self.top_k}."
-        if self.top_p is not None and not 0 < self.top_p <= 1:
-            yield f"`top_p` must be in (0, 1]; got {self.top_p}."
+        if not _is_a(Integral, self.seed):
+            yield f"`seed` must be a whole number; got {self.seed!r}."
+        if self.top_k is not None:
+            yield from count_problems("top_k", self.top_k, otherwise=", or None for no limit")
+        if self.top_p is not None and not (_is_a(Real, self.top_p) and 0 < self.top_p <= 1):
+            yield f"`top_p` must be in (0, 1]; got {self.top_p!r}."
 
 
 @dataclass(frozen=True)
@@ -63,20 +63,42 @@ def random_stream(seed: int, prompt_key: str, temperature: float, sample_index: 
     return np.random.default_rng(int.from_bytes(hashlib.blake2b(name.encode(), digest_size=16).digest()))
 
 
-def stop_strings(stop: str | Sequence[str] | None) -> tuple[str, ...]:
+def stop_strings(stop: str | Iterable[str] | None) -> tuple[str, ...]:
     """A lone string is one stop string, not one per character."""
-    return (stop,) if isinstance(stop, str) else tuple(stop or ())
+    if stop is None:
+        return ()
+    return (stop,) if isinstance(stop, str) or not isinstance(stop, Iterable) else tuple(stop)
+
+
+def first_stop(text: str, stop: Sequence[str]) -> int | None:
+    """Where the first stop string begins."""
+    return min((at for each in stop if (at := text.find(each)) >= 0), default=None)
+
+
+def count_problems(name: str, value: int, least: int = 1, otherwise: str = "") -> Iterator[str]:
+    if not _is_a(Integral, value):
+        yield f"`{name}` must be a whole number{otherwise}; got {value!r}."
+    elif value < least:
+        yield f"`{name}` must be at least {least}{otherwise}; got {value}."
 
 
 def grid_problems(temperatures: Sequence[float], num_samples: int) -> Iterator[str]:
-    if len(temperatures) > MOST_TEMPERATURES:
+    if isinstance(temperatures, str) or not isinstance(temperatures, Collection):
+        yield f"`temperatures` must be a list of numbers; got {temperatures!r}."
+    elif len(temperatures) > MOST_TEMPERATURES:
         yield f"There are {len(temperatures):,} temperatures, and the limit is {MOST_TEMPERATURES}."
-    elif not len(temperatures) or not all(0 <= temperature < math.inf for temperature in temperatures):
+    elif not len(temperatures) or not all(_is_a(Real, each) and 0 <= each < math.inf for each in temperatures):
         yield f"`temperatures` must be one or more numbers, each at least 0; got {list(temperatures)}."
     elif len(set(temperatures)) < len(temperatures):
         yield f"`temperatures` has a value twice: {list(temperatures)}."
-    if not 1 <= num_samples <= MOST_SAMPLES:
+    if not _is_a(Integral, num_samples):
+        yield from count_problems("num_samples", num_samples)
+    elif not 1 <= num_samples <= MOST_SAMPLES:
         yield f"`num_samples` must be at least 1, and at most {MOST_SAMPLES:,}; got {num_samples}."
+
+
+def _is_a(kind: type, value: object) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool)
 
 
 def total_problems(samples: int) -> Iterator[str]:

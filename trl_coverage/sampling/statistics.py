@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..metrics.reshape import SIGNAL, per_response, tokens_seen
+from .settings import count_problems
 
 TURN_TOKENS = 1000
 
@@ -27,8 +28,8 @@ class Statistics:
         return self.reshape or self.score or self.entropy
 
     def problems(self) -> Iterator[str]:
-        if self.reshape_top_k is not None and self.reshape_top_k < 2:
-            yield f"`reshape_top_k` must be at least 2, or None for the whole vocabulary; got {self.reshape_top_k}."
+        if self.reshape_top_k is not None:
+            yield from count_problems("reshape_top_k", self.reshape_top_k, 2, ", or None for the whole vocabulary")
         if self.reshape_top_k is not None and not self.reshape:
             yield "`reshape_top_k` needs `reshape: true`."
 

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from ...data.prompts import Prompt
 from ...errors import SetupError
-from ...sampling.settings import random_stream
+from ...sampling.settings import first_stop, random_stream
 from ...sampling.statistics import NO_STATISTICS
 from ..drawing import Missing, Record, record_of
 from .config import SweepConfig
@@ -90,7 +90,7 @@ class Server:
             )
         except (LookupError, TypeError):
             raise SetupError(f"The reply from {self.host} holds no completion: {reply!r:.200}") from None
-        end = decoding.stop_in(text)  # some servers keep the stop string
+        end = first_stop(text, decoding.stop)  # some servers keep the stop string
         drawn = {"text": text[:end], "finish_reason": reason if end is None else "stop"}
         return record_of(prompt, {"temperature": temperature, "sample_index": sample_index, **drawn})
 
