@@ -59,8 +59,11 @@ class Format:
         if content["version"] > self.version:
             raise SetupError(f"{path} has format {content['version']}. Upgrade trl-coverage to read it.")
 
+    def text(self, content: Mapping[str, Any]) -> str:
+        return json.dumps(self.stamped(content), indent=1) + "\n"
+
     def write(self, path: Path, content: Mapping[str, Any]) -> None:
-        write_whole(path, json.dumps(self.stamped(content), indent=1) + "\n")
+        write_whole(path, self.text(content))
 
     def read(self, path: Path) -> dict[str, Any] | None:
         if (content := read_json(path)) is not None:

@@ -1,14 +1,19 @@
 """What `sweep` and `calibrate` share: read the recipe, and present the result."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 from ..errors import refuse
+from ..ranks import held_by_first_rank, on_first_rank
 from ..reporting.report import build_report
 from ..reporting.results import read_runs
-from ..reporting.to_folder import write_report
+from ..reporting.to_folder import refuse_report_clashes, write_report
 from ..reporting.to_terminal import print_report
 from ..reporting.to_wandb import log_report
 from ..studies.config import StudyConfig
+from ..studies.output import study_files
+from ..studies.setup import join_ranks
 from .recipe import parse_recipe
 
 Config = TypeVar("Config", bound=StudyConfig)
@@ -20,6 +25,15 @@ def read_study_recipe(command: str, kind: type[Config], argv: list[str]) -> Conf
     config = recipe.build(kind)
     refuse([*recipe.problems, *config.problems()])
     return config
+
+
+@contextmanager
+def folder_for_report(config: StudyConfig, pictures: Sequence[str]) -> Iterator[None]:
+    """Around a study and its report, on every rank."""
+    join_ranks()
+    with held_by_first_rank(study_files(config).locked()):
+        on_first_rank(lambda: refuse_report_clashes(config.folder, pictures))
+        yield
 
 
 def present(config: StudyConfig, advice: str) -> None:

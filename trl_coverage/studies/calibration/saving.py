@@ -1,12 +1,11 @@
 """The calibration file: all that it takes to answer as the test split was answered."""
 
-from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ...errors import SetupError
-from ...storage import Format, write_whole
+from ...storage import Format
+from ..output import study_files
 from ..subject import Subject
 from .config import CalibrationConfig
 from .findings import Method
@@ -37,22 +36,9 @@ def describe(
     }
 
 
-def save_calibration(config: CalibrationConfig, calibration: dict[str, Any]) -> Iterator[str]:
-    """In `output_dir`, and in the model's folder if it has one. Yields a note if that copy is not made."""
-    path, beside = config.folder / CALIBRATION_FILE, Path(config.model_name_or_path or "", CALIBRATION_FILE)
-    ours = [CALIBRATION.read(each) for each in (path, *config.folder.glob(f"earlier/*/{CALIBRATION_FILE}"))]
-    CALIBRATION.write(path, calibration)
-    if not beside.parent.is_dir():
-        return
-    try:
-        other = None if config.overwrite_output_dir else CALIBRATION.read(beside)
-        holds = other and all(other["identity"][part] == calibration["identity"][part] for part in ("model", "adapter"))
-        if holds and other not in [*ours, CALIBRATION.read(path)]:
-            yield f"{beside} is another run's, and was kept. To use this calibration, load {path} or copy it there."
-        else:
-            write_whole(beside, path.read_bytes())
-    except (OSError, SetupError) as error:
-        yield f"The calibration was not copied beside the model ({error}). Load it from {path}."
+def save_calibration(config: CalibrationConfig, calibration: dict[str, Any]) -> list[str]:
+    study_files(config).write(CALIBRATION_FILE, CALIBRATION.text(calibration))
+    return []
 
 
 def _findable(name: str) -> str:
