@@ -61,7 +61,7 @@ def test_samples(how):
     clean = sweep(samples_file=save("a.csv", table(SAMPLES)), output_dir="a")
     saved = sweep(samples_file=save("b.csv", SAVED[how](SAMPLES)), output_dir="b")
     assert saved["points"] == clean["points"] and "cut_off" in clean["points"][0]["figures"]
-    assert saved["examples"][0]["texts"] == TEXTS[:5]
+    assert saved["examples"] == clean["examples"] and set(saved["examples"][0]["texts"]) <= set(TEXTS)
 
 
 @pytest.mark.parametrize(

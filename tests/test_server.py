@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from base64 import b64encode
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -99,9 +100,17 @@ class Stub(BaseHTTPRequestHandler):
             status, own.open = own.status(len(own.requests)), own.open + 1
             own.most_open = max(own.most_open, own.open)
         time.sleep(0.005)
-        reply = json.dumps({"choices": [{"text": "abz"[body["seed"] % 3], "finish_reason": "stop"}]}).encode()
+        choice = {"text": "abz"[body["seed"] % 3], "finish_reason": "stop"}
         with own.lock:
             own.open -= 1
+            reply = own.first.pop(0) if own.first else {"choices": [choice]}
+        self.reply(status, reply)
+
+    def do_GET(self):
+        self.reply(200, {"data": [{"id": "other", "root": "x"}, {"id": "served/name", "root": self.server.root()}]})
+
+    def reply(self, status, content):
+        reply = json.dumps(content).encode()
         self.send_response(status)
         for name, value in {
             "Content-Type": "application/json",
@@ -120,6 +129,7 @@ class Stub(BaseHTTPRequestHandler):
 def stub():
     with ThreadingHTTPServer(("127.0.0.1", 0), Stub) as own:
         own.requests, own.open, own.most_open, own.lock, own.status = [], 0, 0, threading.Lock(), lambda _: 200
+        own.first, own.root = [], lambda: None
         own.keys = {
             "server_url": f"http://127.0.0.1:{own.server_port}/v1/",
             "model_name_or_path": "served/name",
@@ -178,3 +188,69 @@ def test_a_key_is_asked_for_and_sent_but_never_stored(stub, capsys):
 )
 def test_what_a_server_cannot_do_is_refused(stub, capsys, more, message):
     assert message in fails(capsys, **stub.keys | more) and not stub.requests
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [
+        *({"choices": [{"text": "Fragm", "finish_reason": reason}]} for reason in ("abort", "error", None)),
+        {"choices": [{"text": "Fragm"}]},
+        {"error": {"message": "Fragm"}},
+    ],
+    ids=range(5),
+)
+def test_a_reply_that_was_broken_off_is_asked_for_again(stub, broken):
+    keys = stub.keys | {"temperatures": [1], "num_samples": 1}
+    expected, stub.first = sweep(**keys | {"output_dir": "unbroken"})["points"], [broken] * 2
+    assert sweep(**keys)["points"] == expected and len(stub.requests) == 2 * 24 + 2
+    assert "Fragm" not in Path("out/samples.jsonl").read_text()
+
+
+def test_a_server_that_keeps_aborting_is_named(stub, capsys, monkeypatch):
+    monkeypatch.setattr(server, "FIRST_PAUSE", 0)
+    stub.first = [{"choices": [{"text": "", "finish_reason": "abort"}]}] * 99
+    assert "aborted" in fails(capsys, **stub.keys) and not Path("out/samples.jsonl").exists()
+
+
+def test_a_reply_cut_off_while_reasoning_is_a_cut_off_sample(stub):
+    stub.first = [{"choices": [{"message": {"content": None, "reasoning": "hm"}, "finish_reason": "length"}]}]
+    sweep(**stub.keys)
+    first = lines("out/samples.jsonl")[1]
+    assert (first["text"], first["finish_reason"], len(stub.requests)) == ("", "length", 96)
+
+
+def test_aborted_samples_in_a_store_are_drawn_again(stub):
+    expected, (header, *rows) = sweep(**stub.keys)["points"], lines("out/samples.jsonl")
+    for row, reason in zip(rows, ["abort", None] * 10, strict=False):
+        row.update(text="Fragm", finish_reason=reason)
+    write_jsonl("out/samples.jsonl", [header, *rows])
+    assert sweep(**stub.keys)["points"] == expected and len(stub.requests) == 96 + 20
+    assert sweep(samples_file="out", eval_file="questions.jsonl", output_dir="again")["points"] == expected
+
+
+def test_the_first_root_that_is_reported_binds_the_store(stub, capsys):
+    sweep(**stub.keys)  # as stores without a root were drawn
+    stub.root = lambda: "first"
+    sweep(**stub.keys)
+    stub.root = lambda: None
+    sweep(**stub.keys)
+    stub.root = lambda: "second"
+    assert "was 'first' and is 'second'" in fails(capsys, **stub.keys) and len(stub.requests) == 96
+    sweep(**stub.keys, overwrite_output_dir=True)
+    assert lines("out/samples.jsonl")[0]["settings"]["served_root"] == "second"
+
+
+def test_weights_that_change_during_a_sweep_stop_it(stub, capsys):
+    stub.root = lambda: "first" if len(stub.requests) < 20 else "second"
+    assert "changed from 'first' to 'second'" in fails(capsys, **stub.keys)
+    assert 1 < len(lines("out/samples.jsonl")) <= 20
+
+
+def test_a_password_is_sent_but_never_stored_or_shown(stub, capsys, monkeypatch):
+    monkeypatch.setattr(server, "FIRST_PAUSE", 0)
+    keys = stub.keys | {"server_url": stub.keys["server_url"].replace("//", "//me:made%2Fup@")}
+    stub.first = [{"error": "made/up is wrong"}] * (1 + server.RETRIES)
+    assert "made" not in fails(capsys, **keys) + fails(capsys, **keys | {"server_url": "http://me:made/up@127.0.0.1"})
+    sweep(**keys)
+    assert stub.requests[-1][0]["Authorization"] == "Basic " + b64encode(b"me:made/up").decode()
+    assert not any(b"made" in path.read_bytes() for path in Path("out").iterdir() if path.is_file())

@@ -61,11 +61,13 @@ def test_what_is_served_is_what_was_measured(keys):
     model = AutoModelForCausalLM.from_pretrained(keys["model_name_or_path"])
     sweep(**keys | {"temperatures": [0.7], "stop": ["zz"]})
     config = GenerationConfig.from_pretrained("out")
-    assert (config.max_new_tokens, config.stop_strings, config.eos_token_id) == (1, ["zz"], [0])
+    assert (config.max_new_tokens, config.stop_strings, config.eos_token_id) == (None, ["zz"], [0])
 
     model.generation_config = GenerationConfig(do_sample=True, top_k=2, top_p=0.3, min_p=0.2, repetition_penalty=3.0)
     model.generation_config.update(min_new_tokens=3, suppress_tokens=[8], begin_suppress_tokens=[9])
-    config.update(stop_strings=None, output_scores=True, output_logits=True, return_dict_in_generate=True)
+    config.update(
+        max_new_tokens=1, stop_strings=None, output_scores=True, output_logits=True, return_dict_in_generate=True
+    )
     served = model.generate(torch.tensor([[5, 6, 7]]), generation_config=config)
     torch.testing.assert_close(served.scores[0], served.logits[0] / 0.7)
 
@@ -270,7 +272,7 @@ def test_reference_texts_give_every_figure_an_interval(keys, minilm, prompts):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ([{"prompt": "a", "text": "b"}], "line 1: a sample needs its `temperature`"),
+        ([{"prompt": "a", "text": "b"}, *graded(lambda *_: True)], "line 1: a sample needs its `temperature`"),
         ([{"prompt": "a", "text": "b", "temperature": "0,7"}], "such as 0.7; got '0,7'"),
         ([{"prompt": "a", "temperature": 1}], "needs its `text`"),
         ([{"prompt": "a", "temperature": 1, "text": "b", "correct": "perhaps"}], "`correct` must be"),

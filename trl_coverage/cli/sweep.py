@@ -2,14 +2,17 @@
 
 from accelerate import PartialState
 
+from ..reporting.to_folder import SWEEP_PICTURES
 from ..studies.sweep.config import SweepConfig
 from ..studies.sweep.run import run_sweep
-from .study import present, read_study_recipe
+from ..studies.sweep.serving import SERVING_FILE
+from .study import folder_for_report, present, read_study_recipe
 
 
 def run(argv: list[str]) -> None:
     config = read_study_recipe("sweep", SweepConfig, argv)
-    if result := run_sweep(config):
-        serving = f"\nTo serve what was measured, use {config.folder / 'generation_config.json'}, or in vLLM:\n"
-        present(config, f"{serving}  {result['vllm']}\n" if result["vllm"] else "")
+    with folder_for_report(config, SWEEP_PICTURES):
+        if result := run_sweep(config):
+            serving = f"\nTo serve the recommended setting, use {config.folder / SERVING_FILE}, or in vLLM:\n"
+            present(config, f"{serving}  {result['vllm']}\n" if result["vllm"] else "")
     PartialState().destroy_process_group()

@@ -11,13 +11,11 @@ from ...data.prompts import Prompt, has_conversations
 from ...sampling.forcing import Forcer
 from ...sampling.index import SampleIndex
 from ...sampling.store import SAMPLES
-from ...storage import replacing
 from ..drawing import Record, record_of
+from ..output import FEATURES_FILE, study_files
 from ..subject import Subject
 from .config import SweepConfig
 from .samples_file import Contents
-
-FEATURES_FILE = "features.jsonl"
 
 
 def add_features(
@@ -40,7 +38,7 @@ def add_features(
                     place = {"temperature": temperature, "sample_index": number}
                     yield record_of(prompt, place | sample | {"statistics": measured})
 
-    with replacing(config.folder / FEATURES_FILE) as file:
+    with study_files(config).replacing(FEATURES_FILE) as file:
         lines = chain([SAMPLES.stamped({"settings": subject.identity})], records())
         file.writelines(json.dumps(record).encode() + b"\n" for record in lines)
     with (config.folder / FEATURES_FILE).open() as written:

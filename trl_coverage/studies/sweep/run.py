@@ -8,14 +8,12 @@ from transformers import GenerationConfig
 from ...errors import refuse
 from ...reporting.results import SWEEP, SWEEP_FILE
 from ...sampling.index import SampleIndex
-from ...sampling.settings import Decoding
-from ...storage import write_whole
-from ..output import replacing_result, study_folder
+from ..output import replacing_result, study_files, study_folder
 from ..setup import join_ranks
 from .config import SweepConfig
 from .from_file import sweep_file
 from .from_model import sweep_model
-from .serving import generation_settings, vllm_call
+from .serving import SERVING_FILE, Measured, generation_settings, vllm_call
 
 
 def run_sweep(config: SweepConfig) -> dict[str, Any] | None:
@@ -24,22 +22,22 @@ def run_sweep(config: SweepConfig) -> dict[str, Any] | None:
     ranks = join_ranks()
     with study_folder(config, SWEEP_FILE, ranks), closing(SampleIndex()) as index:
         if config.samples_file:
-            return _save(config, sweep_file(config, index, ranks), None, []) if ranks.is_main_process else None
+            return _save(config, *sweep_file(config, index, ranks)) if ranks.is_main_process else None
         swept = sweep_model(config, index, ranks)
-        return None if swept is None else _save(config, swept[0], config.decoding, swept[1])
+        return None if swept is None else _save(config, swept[0], Measured(config.decoding, swept[1]))
 
 
-def _save(config: SweepConfig, result: dict[str, Any], decoding: Decoding | None, ends: list[int]) -> dict[str, Any]:
-    temperature, path = result["recommended_temperature"], config.folder / "generation_config.json"
+def _save(config: SweepConfig, result: dict[str, Any], measured: Measured | None) -> dict[str, Any]:
+    temperature, files = result["recommended_temperature"], study_files(config)
     result |= {
         "name": config.name,
         "source": config.source,
         "recall_ceiling": config.recall_ceiling,
-        "vllm": None if temperature is None else vllm_call(temperature, decoding, ends),
+        "vllm": None if temperature is None else vllm_call(temperature, measured),
     }
     with replacing_result(config, SWEEP_FILE, SWEEP, result):
         if temperature is None:
-            path.unlink(missing_ok=True)  # an earlier sweep's, which no longer holds
+            files.remove(SERVING_FILE)  # an earlier sweep's, which no longer holds
         else:
-            write_whole(path, GenerationConfig(**generation_settings(temperature, decoding, ends)).to_json_string())
+            files.write(SERVING_FILE, GenerationConfig(**generation_settings(temperature, measured)).to_json_string())
     return result

@@ -2,22 +2,32 @@
 
 import json
 import os
+import time
+from base64 import b64encode
 from collections.abc import Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from itertools import islice
-from typing import Any
-from urllib.parse import urlsplit
+from queue import SimpleQueue
+from threading import Thread
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote, urlsplit
 
+from ...core.secrets import public_url
 from ...data.prompts import Prompt
 from ...errors import SetupError
+from ...sampling.replies import Reply, reply_in
 from ...sampling.settings import first_stop, random_stream
 from ...sampling.statistics import NO_STATISTICS
+from ...sampling.store import add_setting, stored_settings
 from ..drawing import Missing, Record, record_of
 from .config import SweepConfig
-from .serving import generation_settings, vllm_parameters
+from .serving import Measured, generation_settings, vllm_parameters
+
+if TYPE_CHECKING:
+    from openai import OpenAI
 
 KEY_VARIABLE = "TRL_COVERAGE_API_KEY"  # not OPENAI_API_KEY, which must not reach whatever host a recipe names
-RETRIES, TIMEOUT = 6, 1800
+RETRIES, TIMEOUT, LISTING_TIMEOUT, FIRST_PAUSE = 6, 1800, 30, 0.05
+_CARRIES_ON = "The samples so far are kept, and the same command carries on."
 
 
 class Server:
@@ -25,84 +35,152 @@ class Server:
         assert config.server_url is not None
         self.config, self.end_tokens, self.statistics = config, list[int](), NO_STATISTICS
         url = urlsplit(config.server_url)
-        self.url, self.host = url._replace(path=url.path.rstrip("/") or "/v1").geturl(), url.netloc.rpartition("@")[2]
+        if "@" in url.path + url.query + url.fragment:
+            raise SetupError(
+                "In a password in `server_url`, write %2F for /, %3F for ? and %23 for #. Elsewhere, %40 for @."
+            )
+        login, _, self.host = url.netloc.rpartition("@")
+        self.url = url._replace(netloc=self.host, path=url.path.rstrip("/") or "/v1").geturl()
+        # In a header, the login stays out of the client's logs and errors.
+        self._basic = login and b64encode(unquote(login if ":" in login else f"{login}:").encode()).decode()
+        self._key = os.environ.get(KEY_VARIABLE)
+        self._secrets = [each for each in (self._basic, self._key, unquote(url.password or login)) if each]
         self._takes_vllm_fields = True
+        with self._client() as client:
+            self.root = self._reported_root(client)
+        stored = {} if config.overwrite_output_dir else stored_settings(config.folder)
+        if stored.get("served_model") == config.model_name_or_path:
+            if self.root and "served_root" not in stored:
+                add_setting(config.folder, "served_root", self.root)
+            self.root = self.root or stored.get("served_root")  # a full store is scored with the server down
 
     @property
     def identity(self) -> dict[str, Any]:
-        return {"served_model": self.config.model_name_or_path}
+        return {"served_model": self.config.model_name_or_path} | ({"served_root": self.root} if self.root else {})
 
     def draw(self, prompts: Sequence[Prompt], missing: Missing) -> Iterator[list[Record]]:
         import openai
 
-        withheld = dict.fromkeys(("OpenAI-Organization", "OpenAI-Project"), openai.omit)
-        options: dict[str, Any] = {"max_retries": RETRIES, "timeout": TIMEOUT, "default_headers": withheld}
-        requests = ((prompt, *each) for prompt in prompts for each in missing(prompt))
-        with openai.OpenAI(base_url=self.url, api_key=os.environ.get(KEY_VARIABLE) or "none", **options) as client:
+        with self._client() as client:
             try:
-                first = next(requests)
-                try:
-                    yield [self._ask(client, *first)]
-                except openai.UnprocessableEntityError:  # `transformers serve` takes a generation config instead
-                    self._takes_vllm_fields = False
-                    yield [self._ask(client, *first)]
-                yield from self._ask_all(client, requests)
+                for batch in self._draw(client, ((prompt, *each) for prompt in prompts for each in missing(prompt))):
+                    # A server can come back with other weights between two tries of one request.
+                    if self.root and (root := self._reported_root(client)) not in (None, self.root):
+                        raise SetupError(
+                            f"The weights at {self.host} changed from {self.root!r} to {root!r}. Serve the first "
+                            "again, or choose another `output_dir`."
+                        )
+                    yield batch
             except openai.APIError as error:
                 hint = f" Put its key in {KEY_VARIABLE}." * isinstance(error, openai.AuthenticationError)
                 raise SetupError(
                     f"The server at {self.host} failed on the prompt of {error.__notes__[-1]}: "
-                    f"{str(error)[:500]!r}.{hint} The samples so far are kept, and the same command carries on."
+                    f"{self._quoted(str(error))}.{hint} {_CARRIES_ON}"
                 ) from None
 
-    def _ask_all(self, client: Any, requests: Iterator[tuple[Prompt, float, int]]) -> Iterator[list[Record]]:
-        """After a failure, what is already under way is still collected."""
-        most, running, failure = self.config.server_concurrency, set[Future[Record]](), None
-        threads = ThreadPoolExecutor(most)
+    def _client(self) -> "OpenAI":
+        import openai
+
+        headers: dict[str, Any] = dict.fromkeys(("OpenAI-Organization", "OpenAI-Project"), openai.omit)
+        headers |= {"Authorization": f"Basic {self._basic}"} if self._basic else {}
+        return openai.OpenAI(
+            base_url=self.url,
+            api_key=self._key or "none",
+            max_retries=RETRIES,
+            timeout=TIMEOUT,
+            default_headers=headers,
+        )
+
+    def _reported_root(self, client: "OpenAI") -> str | None:
+        """The weights behind the model's name, if the server says."""
+        import openai
+
         try:
-            while True:
-                room = 0 if failure else most - len(running)
-                running |= {threads.submit(self._ask, client, *each) for each in islice(requests, room)}
-                if not running:
-                    break
-                done, running = wait(running, return_when=FIRST_COMPLETED)
-                failure = failure or next((each.exception() for each in done if each.exception()), None)
-                yield [each.result() for each in done if not each.exception()]
-        finally:
-            threads.shutdown(wait=False)
+            listing: Any = client.get("/models", cast_to=object, options={"max_retries": 1, "timeout": LISTING_TIMEOUT})
+            models = listing["data"]
+            (own,) = [each for each in models if each["id"] == self.config.model_name_or_path] or models
+            return public_url(own["root"]) if isinstance(own["root"], str) else None
+        except (openai.APIError, LookupError, TypeError, ValueError):
+            return None
+
+    def _quoted(self, said: object) -> str:
+        """A server may repeat the credentials that it got."""
+        text = public_url(str(said))
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        return repr(text[:500])
+
+    def _draw(self, client: "OpenAI", requests: Iterator[tuple[Prompt, float, int]]) -> Iterator[list[Record]]:
+        import openai
+
+        first = next(requests)
+        try:
+            yield [self._ask(client, *first)]
+        except openai.UnprocessableEntityError:  # `transformers serve` takes a generation config instead
+            self._takes_vllm_fields = False
+            yield [self._ask(client, *first)]
+        yield from self._ask_all(client, requests)
+
+    def _ask_all(self, client: "OpenAI", requests: Iterator[tuple[Prompt, float, int]]) -> Iterator[list[Record]]:
+        """After a failure, what is already under way is still collected."""
+        ended, running, failure = SimpleQueue[Record | Exception](), 0, None
+
+        def ask(prompt: Prompt, temperature: float, sample_index: int) -> None:
+            try:
+                ended.put(self._ask(client, prompt, temperature, sample_index))
+            except Exception as error:
+                ended.put(error)
+
+        while True:
+            for request in islice(requests, 0 if failure else self.config.server_concurrency - running):
+                Thread(target=ask, args=request, daemon=True).start()  # so that Ctrl-C waits for no reply
+                running += 1
+            if not running:
+                break
+            done = [ended.get() for _ in range(ended.qsize() or 1)]
+            running -= len(done)
+            failure = failure or next((each for each in done if isinstance(each, Exception)), None)
+            yield [each for each in done if not isinstance(each, Exception)]
         if failure:
             raise failure
 
-    def _ask(self, client: Any, prompt: Prompt, temperature: float, sample_index: int) -> Record:
+    def _ask(self, client: "OpenAI", prompt: Prompt, temperature: float, sample_index: int) -> Record:
         decoding, is_text = self.config.decoding, isinstance(prompt.content, str)
         stream = random_stream(decoding.seed, prompt.id, temperature, sample_index)
         body: dict[str, Any] = {"model": self.config.model_name_or_path, "n": 1, "seed": int(stream.integers(2**31))}
         body |= self._parameters(temperature) | ({"prompt": prompt.content} if is_text else _conversation(prompt))
-        try:
-            reply = client.post("/completions" if is_text else "/chat/completions", body=body, cast_to=object)
-        except Exception as error:
-            error.add_note(prompt.where)
-            raise
-        try:
-            choice = reply["choices"][0]
-            text, reason = (
-                choice["text"] if is_text else choice["message"].get("content") or "",
-                choice["finish_reason"],
-            )
-        except (LookupError, TypeError):
-            raise SetupError(f"The reply from {self.host} holds no completion: {reply!r:.200}") from None
-        end = first_stop(text, decoding.stop)  # some servers keep the stop string
-        drawn = {"text": text[:end], "finish_reason": reason if end is None else "stop"}
+        reply = self._whole_reply(client, "/completions" if is_text else "/chat/completions", body, prompt.where)
+        end = first_stop(reply.text, decoding.stop)  # some servers keep the stop string
+        drawn = {"text": reply.text[:end], "finish_reason": reply.finish_reason if end is None else "stop"}
         return record_of(prompt, {"temperature": temperature, "sample_index": sample_index, **drawn})
 
+    def _whole_reply(self, client: "OpenAI", path: str, body: dict[str, Any], where: str) -> Reply:
+        """The client retries a failed request, but one that is aborted comes back with status 200."""
+        for tries in range(1 + RETRIES):
+            time.sleep(tries and FIRST_PAUSE * 2 ** (tries - 1))
+            try:
+                sent = client.post(path, body=body, cast_to=object)
+            except Exception as error:
+                error.add_note(where)
+                raise
+            choices = sent.get("choices") if isinstance(sent, dict) and not sent.get("error") else None
+            if isinstance(choices, list) and choices and (reply := reply_in(choices[0])) and reply.finish_reason:
+                return reply
+        raise SetupError(
+            f"The server at {self.host} aborted the prompt of {where}, or sent no finished completion, {1 + RETRIES} "
+            f"times. It last said {self._quoted(sent)}. {_CARRIES_ON}"
+        )
+
     def _parameters(self, temperature: float) -> dict[str, Any]:
-        decoding = self.config.decoding
-        given = {name: value for name, value in vllm_parameters(temperature, decoding).items() if value != []}
+        measured, limit = Measured(self.config.decoding), self.config.decoding.max_new_tokens
+        given = vllm_parameters(temperature, measured) | {"max_tokens": limit}
         if self._takes_vllm_fields:
             return given
         standard = {
             name: value for name, value in given.items() if name not in ("top_k", "min_p", "repetition_penalty")
         }
-        return standard | {"generation_config": json.dumps(generation_settings(temperature, decoding, []))}
+        settings = generation_settings(temperature, measured) | {"max_new_tokens": limit}
+        return standard | {"generation_config": json.dumps(settings)}
 
 
 def _conversation(prompt: Prompt) -> dict[str, Any]:

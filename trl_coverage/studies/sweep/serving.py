@@ -1,39 +1,58 @@
 """The measured set-up, in the forms that serving needs."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 from ...sampling.settings import Decoding
 
+SERVING_FILE = "generation_config.json"
 
-def generation_settings(temperature: float, decoding: Decoding | None, end_tokens: list[int]) -> dict[str, Any]:
+
+@dataclass(frozen=True)
+class Measured:
+    """How samples were drawn. Of those made elsewhere, only the temperature is known."""
+
+    decoding: Decoding
+    end_tokens: Sequence[int] = ()
+
+    @classmethod
+    def in_header(cls, settings: Mapping[str, Any]) -> Self | None:
+        if "max_new_tokens" not in settings:
+            return None
+        given = {each.name: settings[each.name] for each in fields(Decoding) if each.name in settings}
+        return cls(Decoding(**given), settings.get("end_tokens", ()))
+
+
+def generation_settings(temperature: float, measured: Measured | None) -> dict[str, Any]:
     """Each neutral value is spelt out, because an unset one is filled from the model's config or with `top_k=50`.
 
-    `decoding` is None for samples made elsewhere, of which only the temperature is known.
+    There is no length limit: a study's suits its own prompts and budget, and would cut real replies short.
     """
-    settings: dict[str, Any] = {"do_sample": temperature > 0, "num_beams": 1}
-    settings |= {"repetition_penalty": 1.0, "no_repeat_ngram_size": 0, "min_length": 0, "min_new_tokens": 0}
-    settings |= {"suppress_tokens": [], "begin_suppress_tokens": []}
-    if temperature > 0:
-        settings |= {"temperature": temperature, "top_k": 0, "top_p": 1.0, "min_p": 0.0, "typical_p": 1.0}
-        settings |= {"epsilon_cutoff": 0.0, "eta_cutoff": 0.0}
-        if decoding is not None:
-            settings |= {"top_k": decoding.top_k or 0, "top_p": decoding.top_p or 1.0}
-    if decoding is not None:
-        settings |= {"max_new_tokens": decoding.max_new_tokens, "stop_strings": list(decoding.stop) or None}
-        settings |= {"eos_token_id": end_tokens or None}
+    settings: dict[str, Any] = {"do_sample": temperature > 0, "temperature": temperature or None}
+    if measured is not None:
+        decoding = measured.decoding
+        settings |= {"num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
+        settings |= {"min_length": 0, "min_new_tokens": 0, "suppress_tokens": [], "begin_suppress_tokens": []}
+        settings |= {"stop_strings": list(decoding.stop) or None, "eos_token_id": list(measured.end_tokens) or None}
+        if temperature > 0:
+            settings |= {"top_k": decoding.top_k or 0, "top_p": decoding.top_p or 1.0, "min_p": 0.0, "typical_p": 1.0}
+            settings |= {"epsilon_cutoff": 0.0, "eta_cutoff": 0.0}
     return {name: value for name, value in settings.items() if value is not None}
 
 
-def vllm_parameters(temperature: float, decoding: Decoding | None) -> dict[str, Any]:
-    """All that vLLM would otherwise take from the model's generation config, and the two penalties."""
-    settings: dict[str, Any] = {"temperature": temperature, "top_k": -1, "top_p": 1.0, "min_p": 0.0}
-    settings |= {"repetition_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
-    if decoding is not None:
-        settings |= {"top_k": decoding.top_k or -1, "top_p": decoding.top_p or 1.0}
-        settings |= {"max_tokens": decoding.max_new_tokens, "stop": list(decoding.stop)}
+def vllm_parameters(temperature: float, measured: Measured | None) -> dict[str, Any]:
+    """What vLLM would otherwise take from the model's generation config, and the two penalties."""
+    settings: dict[str, Any] = {"temperature": temperature}
+    if measured is not None:
+        decoding = measured.decoding
+        settings |= {"top_k": decoding.top_k or -1, "top_p": decoding.top_p or 1.0, "min_p": 0.0}
+        settings |= {"repetition_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
+        lists = {"stop": list(decoding.stop), "stop_token_ids": list(measured.end_tokens)}
+        settings |= {name: values for name, values in lists.items() if values}
     return settings
 
 
-def vllm_call(temperature: float, decoding: Decoding | None, end_tokens: list[int]) -> str:
-    settings = vllm_parameters(temperature, decoding) | ({"stop_token_ids": end_tokens} if end_tokens else {})
+def vllm_call(temperature: float, measured: Measured | None) -> str:
+    settings = vllm_parameters(temperature, measured) | {"max_tokens": None}  # its default is a cap of 16
     return f"SamplingParams({', '.join(f'{name}={value!r}' for name, value in settings.items())})"
