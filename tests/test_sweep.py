@@ -37,6 +37,7 @@ def test_the_toy_model_end_to_end(capsys):
         num_samples=budget,
         num_blocks=100,
         max_new_tokens=3,
+        prompt_format="text",
         batch_size=2000,
         min_precision=0.8,
     )
@@ -87,6 +88,7 @@ def test_it_draws_what_sample_draws_and_counts_the_cut_off(keys, chat):
         "model_name_or_path": adapter,
         "max_new_tokens": 20,
         "seed": 1,
+        "prompt_format": "chat" if chat else "text",
         "eval_file": write_jsonl("rows.jsonl", rows),
     }
     test_ids = sweep(**keys | longer)["units"]["ids"]
@@ -105,7 +107,7 @@ def test_it_draws_what_sample_draws_and_counts_the_cut_off(keys, chat):
 def test_an_adapter_on_tied_embeddings_is_not_merged_into_both_ends(keys, target):
     base = save_tiny_model("tied", tie_word_embeddings=True)
     adapter = save_trained_adapter(base, "adapter", target_modules=[target])
-    sweep(**keys | {"model_name_or_path": adapter, "temperatures": [1.0], "num_samples": 1})
+    sweep(**keys | {"model_name_or_path": adapter, "temperatures": [1.0], "num_samples": 1}, prompt_format="text")
     model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base), adapter)
     direct = sample(model, AutoTokenizer.from_pretrained(base), [row["prompt"] for row in QUESTIONS], max_new_tokens=1)
     lines = map(json.loads, Path("out/samples.jsonl").read_text().splitlines()[1:])

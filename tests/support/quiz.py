@@ -16,6 +16,7 @@ def quiz_keys(model, folder="."):
         "model_name_or_path": model,
         "eval_file": write_jsonl(Path(folder, "quiz.jsonl"), QUIZ),
         "output_dir": str(Path(folder, "out")),
+        "as_chat": False,
         "max_new_tokens": 1,
         "num_samples": 6,
         "clustering": "exact_match",

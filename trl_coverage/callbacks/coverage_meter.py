@@ -1,16 +1,22 @@
 """Sampling from a trainer's model on all ranks, and scoring the samples."""
 
 from collections import defaultdict
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 from accelerate.utils import broadcast_object_list
+from transformers import Trainer
 
 from .. import _trl
+from ..data.prompts import Prompt, has_conversations
 from ..errors import refuse
+from ..models import tokenizer_of
 from ..modes import keeping_random_state
 from ..ranks import from_every_replica, replica_position
+from ..sampling.length import WORKING_ROOM, default_length
+from ..sampling.prompting import FormatChoice, choose_format, in_format, with_open_block
 from ..sampling.sampler import Sampler, share_of
 from ..sampling.settings import Decoding, Request, grid_problems, stop_strings
 from ..sampling.statistics import Statistics
@@ -19,6 +25,9 @@ from ..scoring.choose import choose_scorer
 from ..scoring.table import figure_names, score_prompts
 from ..scoring.verified import VerifierScorer
 from .precision_recall_settings import CoverageEvalSettings
+from .trained_format import format_of_rows
+
+LEAST_LENGTH = 64
 
 
 @dataclass
@@ -29,12 +38,23 @@ class Measurement:
 
 
 class CoverageMeter:
-    """Checks all it can when it is made, which needs no model."""
+    """A meter for each evaluation set, by name. A lone set's name is empty. Making one needs no model."""
 
-    def __init__(self, prompts: Any, settings: CoverageEvalSettings, seed: int) -> None:
-        prompts = [each for part in prompts.values() for each in part] if isinstance(prompts, dict) else prompts
-        self.temperature, self.num_samples = float(settings.coverage_temperature), settings.coverage_num_samples
-        self.decoding = Decoding(settings.coverage_max_new_tokens, stop_strings(settings.coverage_stop or ()), seed)
+    def __init__(
+        self, sets: Mapping[str, list[Prompt]] | list[Prompt], settings: CoverageEvalSettings, seed: int
+    ) -> None:
+        named = sets if isinstance(sets, Mapping) else {"": sets}
+        self.sets = {name: SetMeter(prompts, settings, seed) for name, prompts in named.items()}
+
+
+class SetMeter:
+    def __init__(self, prompts: list[Prompt], settings: CoverageEvalSettings, seed: int) -> None:
+        self.settings, self.temperature = settings, float(settings.coverage_temperature)
+        self.num_samples = settings.coverage_num_samples
+        length = settings.coverage_max_new_tokens or (
+            WORKING_ROOM if settings.coverage_verifier == "math" else LEAST_LENGTH
+        )
+        self.decoding = Decoding(length, stop_strings(settings.coverage_stop or ()), seed)
         self.statistics = Statistics(reshape=settings.coverage_leakage)
         refuse(
             [*settings.coverage_problems()]
@@ -51,12 +71,27 @@ class CoverageMeter:
             )
         self.prompts = self.scorer.usable(prompts, settings.coverage_num_prompts)
 
+    def fit_to(self, trainer: Trainer) -> str:
+        """Encode the prompts for this trainer's model, so that a bad one fails now. Returns the choices, in words."""
+        tokenizer, asked = tokenizer_of(trainer.processing_class), self.settings.coverage_prompt_format
+        choice = (
+            FormatChoice(asked, "`prompt_format` says so")
+            if asked
+            else choose_format(self.prompts, tokenizer, format_of_rows(trainer))
+        )
+        seen = [in_format(prompt, choice.target) for prompt in self.prompts]
+        if self.settings.coverage_max_new_tokens is None:
+            length = default_length(seen, self.decoding.max_new_tokens, tokenizer, trainer.model.config)
+            self.decoding = replace(self.decoding, max_new_tokens=length)
+        sampler, self.chat = Sampler(trainer.model, trainer.processing_class, self.decoding), has_conversations(seen)
+        self.encoded = [sampler.encode(prompt.content, prompt.template_kwargs) for prompt in seen]
+        return f"{choice.describe(self.prompts)} A sample has at most {self.decoding.max_new_tokens} tokens."
+
     def requests(self, sampler: Sampler) -> list[Request]:
         """The same random streams at every measurement, so that only the model changes between two."""
-        encoded = [sampler.encode(prompt.content, prompt.template_kwargs) for prompt in self.prompts]
         return [
-            Request(at, encoded[at], self.prompts[at].id, self.temperature, n)
-            for at in sampler.order(encoded)
+            Request(at, self.encoded[at], self.prompts[at].id, self.temperature, n)
+            for at in sampler.order(self.encoded)
             for n in range(self.num_samples)
         ]
 
@@ -77,13 +112,16 @@ class CoverageMeter:
         replica, replicas = (0, 1) if _trl.must_sample_in_step(trainer) else replica_position(trainer)
         with _trl.model_for_sampling(trainer) as model, trainer.accelerator.autocast():
             batch_size = trainer.args.per_device_eval_batch_size * min(self.num_samples, 8)
-            sampler = Sampler(model, trainer.processing_class, self.decoding, batch_size, self.statistics)
+            sampler = Sampler(
+                model, trainer.processing_class, self.decoding, batch_size, self.statistics, chat=self.chat
+            )
             requests = share_of(self.requests(sampler), replica, replicas, self.num_samples)
             mine = [sample for batch in sampler.run(requests) for sample in batch]
         everyone = [sample for share in from_every_replica(trainer, mine)[:replicas] for sample in share]
         samples = defaultdict(list)
         for sample in sorted(everyone, key=lambda sample: sample.sample_index):
-            samples[self.prompts[sample.prompt_index].id].append(asdict(sample))
+            whole = with_open_block(sample, self.encoded[sample.prompt_index], sampler.tokenizer)
+            samples[self.prompts[sample.prompt_index].id].append(asdict(whole))
         return samples
 
 

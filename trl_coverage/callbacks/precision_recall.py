@@ -1,23 +1,23 @@
 """Precision and recall during training."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import wandb
 from transformers import EarlyStoppingCallback, Trainer, TrainerCallback, TrainerControl, TrainerState
 
+from ..core.prompt_format import PromptFormat
 from ..data.prompts import Prompt, held_out_prompts
 from ..errors import SetupError
 from ..models import tokenizer_of
 from ..reporting.trackers import before_the_summary, is_run_summary, log_media, log_scalars, shield_from_wandb
-from ..sampling.sampler import Sampler
 from ..scoring.base import recall_of
 from ..scoring.embedding import DEFAULT_EMBEDDING_MODEL
 from ..scoring.verifiers import Verifier
 from ..terminal import printable
-from .coverage_meter import CoverageMeter, Measurement
+from .coverage_meter import CoverageMeter, Measurement, SetMeter
 from .precision_recall_settings import CoverageEvalSettings
 
 TABLE_PROMPTS, TABLE_SAMPLES = 16, 8
@@ -29,7 +29,7 @@ class PrecisionRecallCallback(TrainerCallback):
 
     Args:
         trainer: An SFT or DPO trainer, ours or TRL's.
-        eval_dataset: Rows with a prompt and its references. By default, the trainer's evaluation data.
+        eval_dataset: Rows with a prompt and its references, or a dict of such sets. By default, the trainer's own.
         steps: Optimizer steps between measurements. By default it measures at each evaluation.
         meter: A ready `CoverageMeter`, in place of `eval_dataset` and the arguments below.
 
@@ -45,7 +45,8 @@ class PrecisionRecallCallback(TrainerCallback):
         num_prompts: int = _DEFAULTS.coverage_num_prompts,
         num_samples: int = _DEFAULTS.coverage_num_samples,
         temperature: float = _DEFAULTS.coverage_temperature,
-        max_new_tokens: int = _DEFAULTS.coverage_max_new_tokens,
+        max_new_tokens: int | None = None,
+        prompt_format: PromptFormat | None = None,
         stop: Sequence[str] | None = None,
         scoring: str | None = None,
         verifier: str | Verifier | None = None,
@@ -61,6 +62,7 @@ class PrecisionRecallCallback(TrainerCallback):
                 coverage_num_samples=num_samples,
                 coverage_temperature=temperature,
                 coverage_max_new_tokens=max_new_tokens,
+                coverage_prompt_format=prompt_format,
                 coverage_stop=stop,  # type: ignore[arg-type]
                 coverage_scoring=scoring,
                 coverage_verifier=verifier,  # type: ignore[arg-type]
@@ -69,23 +71,30 @@ class PrecisionRecallCallback(TrainerCallback):
                 coverage_leakage=leakage,
             )
             meter = CoverageMeter(_prompts(trainer, eval_dataset), settings, trainer.args.seed)
-        self.trainer, self.meter, self.steps = trainer, meter, steps
+        self.trainer, self.meters, self.steps = trainer, meter.sets, steps
         shield_from_wandb(trainer)
-        meter.requests(Sampler(trainer.model, trainer.processing_class, meter.decoding))  # a bad prompt fails now
-        self._latest: tuple[int, dict[str, float]] = (-1, {})
+        self._choices = {name: each.fit_to(trainer) for name, each in self.meters.items()}
+        self._latest: dict[str, tuple[int, dict[str, float]]] = {}  # by set: the step, and its metrics
         self._began: float | None = None
         self._spent = 0.0
         self._told: set[str] = set()
+        best_by = (trainer.args.metric_for_best_model or "").removeprefix("eval_")
+        if "" not in self.meters and best_by in ("precision", "recall"):
+            raise SetupError(
+                f"Each evaluation set has its own {best_by}. Name one, as in "
+                f"`metric_for_best_model: {next(iter(self.meters))}_{best_by}`."
+            )
 
     def on_train_begin(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        self._latest, self._began, self._spent = (-1, {}), time.perf_counter(), 0.0
+        self._latest, self._began, self._spent = {}, time.perf_counter(), 0.0
         # Early stopping reads the metrics in its own `on_evaluate`, which must come after ours.
         handler = self.trainer.callback_handler
         handler.callbacks = sorted(handler.callbacks, key=lambda each: isinstance(each, EarlyStoppingCallback))
 
     def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         if self.steps and state.global_step % self.steps == 0:
-            self._measure(state)
+            for name in self.meters:
+                self._measure(name, state)
 
     def on_evaluate(
         self, args: Any, state: TrainerState, control: TrainerControl, metrics: dict[str, float], **_: Any
@@ -93,61 +102,70 @@ class PrecisionRecallCallback(TrainerCallback):
         # A metric that picks the best checkpoint is needed at every evaluation.
         best_by = args.metric_for_best_model
         needed = best_by and f"eval_{best_by.removeprefix('eval_')}" not in metrics
-        training = self.trainer.is_in_train
-        if training and self._latest[0] == state.global_step:
-            metrics.update(self._latest[1])
-        elif not training or not self.steps or needed or state.global_step == 0:
-            metrics.update(self._measure(state))
+        training, own = self.trainer.is_in_train, self.trainer.eval_dataset
+        for name in self.meters:
+            if isinstance(own, Mapping) and name in own and not any(k.endswith(f"_{name}_runtime") for k in metrics):
+                continue  # the trainer evaluates its sets one by one
+            if training and self._is_measured(name, state):
+                metrics.update(self._latest[name][1])
+            elif not training or not self.steps or needed or state.global_step == 0:
+                metrics.update(self._measure(name, state))
 
     def on_log(self, args: Any, state: TrainerState, control: TrainerControl, logs: dict[str, float], **_: Any) -> None:
-        if is_run_summary(logs) and self._latest[0] != state.global_step:
-            with before_the_summary(state):
-                self._measure(state)
+        for name in self.meters:
+            if is_run_summary(logs) and not self._is_measured(name, state):
+                with before_the_summary(state):
+                    self._measure(name, state)
 
-    def _measure(self, state: TrainerState) -> dict[str, float]:
-        started = time.perf_counter()
-        measurement = self.meter.measure(self.trainer)
-        metrics = {f"eval_{name}": value for name, value in measurement.figures.items()}
-        self._latest = state.global_step, metrics
+    def _is_measured(self, name: str, state: TrainerState) -> bool:
+        return name in self._latest and self._latest[name][0] == state.global_step
+
+    def _measure(self, name: str, state: TrainerState) -> dict[str, float]:
+        started, meter, prefix = time.perf_counter(), self.meters[name], name and f"{name}_"
+        measurement = meter.measure(self.trainer)
+        metrics = {f"eval_{prefix}{figure}": value for figure, value in measurement.figures.items()}
+        self._latest[name] = state.global_step, metrics
         log_scalars(self.trainer, metrics)
         if measurement.scores:
-            log_media(self.trainer, lambda: self._media(measurement))
+            log_media(self.trainer, lambda: _media(meter, measurement, prefix))
         if self.trainer.is_world_process_zero():
-            self._tell(measurement, time.perf_counter() - started)
+            self._tell(name, measurement, time.perf_counter() - started)
         return metrics
 
-    def _tell(self, measurement: Measurement, seconds: float) -> None:
-        meter, self._spent = self.meter, self._spent + seconds
+    def _tell(self, name: str, measurement: Measurement, seconds: float) -> None:
+        meter, self._spent = self.meters[name], self._spent + seconds
         tokens = sum(len(sample["token_ids"]) for samples in measurement.samples.values() for sample in samples)
         cost = f"{len(meter.prompts)} prompts x {meter.num_samples} samples, {tokens} tokens, {seconds:.1f} s"
         if self._began is not None and self.trainer.is_in_train:
             cost += f"; {self._spent / (time.perf_counter() - self._began):.0%} of the run so far"
-        lines = [f"{name.capitalize()} is {text}." for name, text in meter.scorer.describe(meter.num_samples).items()]
+        meanings = meter.scorer.describe(meter.num_samples)
+        lines = [f"{figure.capitalize()} is {text}." for figure, text in meanings.items()]
         if left_out := len(meter.prompts) - len(measurement.scores):
             lines.append(f"The verifier gave None for {left_out} of {len(meter.prompts)} prompts, which are left out.")
-        new = [line for line in [*lines, *meter.scorer.notes()] if line not in self._told]
+        new = [line for line in [self._choices[name], *lines, *meter.scorer.notes()] if line not in self._told]
         self._told.update(new)
-        print(printable("\n  ".join([f"Coverage evaluation: {cost}", *new])), flush=True)
+        print(printable("\n  ".join([f"Coverage evaluation{name and f' of {name}'}: {cost}", *new])), flush=True)
 
-    def _media(self, measurement: Measurement) -> dict[str, Any]:
-        rows = [
-            [str(prompt), sample["text"], scores["accepted"][at] if "accepted" in scores else None]
-            for prompt in self.meter.prompts[:TABLE_PROMPTS]
-            if (scores := measurement.scores.get(prompt.id)) is not None
-            for at, sample in enumerate(measurement.samples[prompt.id][:TABLE_SAMPLES])
-        ]
-        if curves := [scores["curve"] for scores in measurement.scores.values() if "curve" in scores]:
-            precision = self.meter.scorer.curve(np.mean(curves, axis=0))
-            axes, points = ["recall", "precision"], np.column_stack([recall_of(precision), precision]).tolist()
-        else:
-            budgets = {name.removeprefix("pass_at_"): value for name, value in measurement.figures.items()}
-            axes, points = ["k", "pass_at_k"], [[int(k), value] for k, value in budgets.items() if k.isdecimal()]
-        return {
-            "eval/samples": wandb.Table(columns=["prompt", "sample", "accepted"], data=rows),
-            "eval/curve": wandb.plot.line(
-                wandb.Table(columns=[*axes], data=points), axes[0], axes[1], title="Coverage"
-            ),
-        }
+
+def _media(meter: SetMeter, measurement: Measurement, prefix: str) -> dict[str, Any]:
+    rows = [
+        [str(prompt), sample["text"], scores["accepted"][at] if "accepted" in scores else None]
+        for prompt in meter.prompts[:TABLE_PROMPTS]
+        if (scores := measurement.scores.get(prompt.id)) is not None
+        for at, sample in enumerate(measurement.samples[prompt.id][:TABLE_SAMPLES])
+    ]
+    if curves := [scores["curve"] for scores in measurement.scores.values() if "curve" in scores]:
+        precision = meter.scorer.curve(np.mean(curves, axis=0))
+        axes, points = ["recall", "precision"], np.column_stack([recall_of(precision), precision]).tolist()
+    else:
+        budgets = {name.removeprefix("pass_at_"): value for name, value in measurement.figures.items()}
+        axes, points = ["k", "pass_at_k"], [[int(k), value] for k, value in budgets.items() if k.isdecimal()]
+    return {
+        f"eval/{prefix}samples": wandb.Table(columns=["prompt", "sample", "accepted"], data=rows),
+        f"eval/{prefix}curve": wandb.plot.line(
+            wandb.Table(columns=[*axes], data=points), axes[0], axes[1], title="Coverage"
+        ),
+    }
 
 
 def add_if_configured(trainer: Trainer, eval_dataset: Any) -> None:
@@ -158,14 +176,16 @@ def add_if_configured(trainer: Trainer, eval_dataset: Any) -> None:
         trainer.add_callback(PrecisionRecallCallback(trainer, meter=meter, steps=args.coverage_eval_steps))
 
 
-def _prompts(trainer: Trainer, eval_dataset: Any) -> list[Prompt]:
+def _prompts(trainer: Trainer, eval_dataset: Any) -> dict[str, list[Prompt]]:
     data = trainer.eval_dataset if eval_dataset is None else eval_dataset
     if data is None:
         raise SetupError("Measuring precision and recall needs an `eval_dataset` with prompts and references.")
-    prompts = held_out_prompts(data)
+    sets = {
+        str(name): held_out_prompts(rows) for name, rows in (data if isinstance(data, Mapping) else {"": data}).items()
+    }
     end = tokenizer_of(trainer.processing_class).eos_token
-    for row in (row for prompt in prompts for row in prompt.rows):
+    for row in (row for prompts in sets.values() for prompt in prompts for row in prompt.rows):
         for column in ("completion", "chosen"):
             if isinstance(row.get(column), str):  # the trainer has added the end token to its own data
                 row[column] = row[column].removesuffix(end)
-    return prompts
+    return sets

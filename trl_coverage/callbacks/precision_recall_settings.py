@@ -4,6 +4,8 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 
+from ..core.prompt_format import PROMPT_FORMATS, PromptFormat
+from ..sampling.settings import count_problems
 from ..scoring.choose import KINDS
 from ..scoring.embedding import DEFAULT_EMBEDDING_MODEL
 
@@ -19,7 +21,12 @@ class CoverageEvalSettings:
     coverage_num_prompts: int = field(default=32, metadata={"help": "The most prompts to sample from."})
     coverage_num_samples: int = field(default=8, metadata={"help": "Samples per prompt."})
     coverage_temperature: float = field(default=1.0, metadata={"help": "The sampling temperature."})
-    coverage_max_new_tokens: int = field(default=64, metadata={"help": "The most tokens per sample."})
+    coverage_prompt_format: PromptFormat | None = field(
+        default=None, metadata={"help": "By default, that of the training rows.", "choices": PROMPT_FORMATS}
+    )
+    coverage_max_new_tokens: int | None = field(
+        default=None, metadata={"help": "The most tokens per sample. By default, enough for every reference."}
+    )
     coverage_stop: list[str] | None = field(default=None, metadata={"help": "Strings that end a sample."})
     coverage_scoring: str | None = field(
         default=None, metadata={"help": "How to score. By default it follows from the columns.", "choices": KINDS}
@@ -37,8 +44,10 @@ class CoverageEvalSettings:
 
     def coverage_problems(self) -> Iterator[str]:
         for name in ("coverage_eval_steps", "coverage_num_prompts", "coverage_num_samples", "coverage_max_new_tokens"):
-            if getattr(self, name) is not None and getattr(self, name) < 1:
-                yield f"`{name}` must be at least 1; got {getattr(self, name)}."
+            if getattr(self, name) is not None:
+                yield from count_problems(name, getattr(self, name))
+        if self.coverage_prompt_format not in (None, *PROMPT_FORMATS):
+            yield f"`coverage_prompt_format` must be chat or text; got {self.coverage_prompt_format!r}."
         if not self.coverage_temperature >= 0:
             yield f"`coverage_temperature` must be at least 0; got {self.coverage_temperature}."
         elif self.coverage_leakage and not self.coverage_temperature:

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from ..errors import missing_extra
+from ..core.prompt_format import PROMPT_FORMATS, PromptFormat
+from ..data.sources import files_in
+from ..errors import SetupError, missing_extra
 from ..sampling.sampler import DEFAULT_BATCH_SIZE
-from ..sampling.settings import Decoding, stop_strings
+from ..sampling.settings import Decoding, count_problems, stop_strings
 
 
 def key(default: Any, help: str, **more: Any) -> Any:
@@ -23,7 +25,7 @@ class StudyConfig:
     output_dir: str = key("runs/study", "Where the samples, results and report go.")
     model_name_or_path: str | None = key(None, "A model or an adapter.")
 
-    eval_file: str | None = key(None, "The prompts: JSON Lines, JSON, CSV or Parquet.")
+    eval_file: str | list[str] | None = key(None, "The prompts: a file, several, a glob or a folder.")
     dataset_name: str | None = key(None, "A Hub data set, instead of `eval_file`.")
     dataset_config: str | None = key(None, "The data set's configuration.")
     dataset_test_split: str = key("test", "The data set's split.")
@@ -32,7 +34,12 @@ class StudyConfig:
     answers_column: str | None = key(None, "The column that holds the right answer, or a list of its aliases.")
     num_prompts: int | None = key(None, "Use at most this many prompts.")
 
-    max_new_tokens: int = key(128, "The most tokens per sample.")
+    prompt_format: PromptFormat | None = key(
+        None,
+        "Put prompts through the chat template, or as plain text. By default as in training.",
+        choices=PROMPT_FORMATS,
+    )
+    max_new_tokens: int | None = key(None, "The most tokens per sample. By default, enough for every reference.")
     stop: list[str] | None = key(None, "Strings that end a sample. In a flag, \\n is a line break.")
     top_k: int | None = key(None, "Draw from the k likeliest tokens only. Off by default.")
     top_p: float | None = key(None, "Draw from the nucleus of this mass only. Off by default.")
@@ -60,8 +67,14 @@ class StudyConfig:
         return self.run_name or self.folder.resolve().name
 
     @property
+    def least_length(self) -> int:
+        """The default `max_new_tokens` is never below this."""
+        return 128
+
+    @property
     def decoding(self) -> Decoding:
-        return Decoding(self.max_new_tokens, stop_strings(self.stop), self.seed, self.top_k, self.top_p)
+        length = self.least_length if self.max_new_tokens is None else self.max_new_tokens
+        return Decoding(length, stop_strings(self.stop), self.seed, self.top_k, self.top_p)
 
     @property
     def renamed_columns(self) -> dict[str, str]:
@@ -86,8 +99,8 @@ class StudyConfig:
 
     def below_one(self, *names: str) -> Iterator[str]:
         for name in names:
-            if getattr(self, name) is not None and getattr(self, name) < 1:
-                yield f"`{name}` must be at least 1; got {getattr(self, name)}."
+            if getattr(self, name) is not None:
+                yield from count_problems(name, getattr(self, name))
 
     def not_shares(self, *names: str) -> Iterator[str]:
         for name in names:
@@ -95,5 +108,7 @@ class StudyConfig:
                 yield f"`{name}` is a share, from 0 to 1; got {getattr(self, name)}."
 
     def missing_file(self, name: str) -> Iterator[str]:
-        if getattr(self, name) and not Path(getattr(self, name)).expanduser().is_file():
-            yield f"`{name}`: there is no file {getattr(self, name)}."
+        try:
+            files_in(getattr(self, name) or ())
+        except SetupError as error:
+            yield f"`{name}`: {error}"

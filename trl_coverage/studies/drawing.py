@@ -11,6 +11,7 @@ from tqdm import tqdm
 from ..data.prompts import Prompt
 from ..errors import refuse
 from ..sampling.index import SampleIndex
+from ..sampling.prompting import in_format
 from ..sampling.settings import total_problems
 from ..sampling.statistics import Statistics
 from ..sampling.store import sample_store
@@ -34,8 +35,9 @@ class Drawing:
     """Opening the store refuses samples that other settings drew, or deletes them if told to."""
 
     def __init__(self, config: StudyConfig, source: Source, index: SampleIndex, ranks: PartialState) -> None:
-        self.source, self.index, self.ranks = source, index, ranks
-        self.store = sample_store(config.folder, source.identity | asdict(config.decoding))
+        self.source, self.index, self.ranks, self.prompt_format = source, index, ranks, config.prompt_format
+        settings = source.identity | asdict(config.decoding) | {"prompt_format": config.prompt_format}
+        self.store = sample_store(config.folder, settings)
         if config.overwrite_output_dir and ranks.is_main_process:
             self.store.clear()
         self._catch_up()
@@ -54,12 +56,13 @@ class Drawing:
         )
         if not lacking:
             return
-        batches = self.source.draw(prompts, missing)
+        batches = self.source.draw([in_format(prompt, self.prompt_format) for prompt in prompts], missing)
+        typed = {prompt.id: {"prompt": prompt.content} for prompt in prompts}
         first = next(batches, [])  # a source that fails at once leaves no store to bind the next try to its settings
         progress = tqdm(total=lacking, desc="Sampling", unit=" samples", disable=not ranks.is_main_process)
         with self.store.appending(ranks.process_index) as write, progress:
             for batch in chain([first], batches):
-                write(batch)
+                write(record | typed[record["prompt_id"]] for record in batch)
                 progress.update(min(len(batch) * ranks.num_processes, lacking - progress.n))
         self._catch_up()
 

@@ -1,26 +1,27 @@
 """The model that a study samples from. Its identity and end tokens are known before its weights are loaded."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import torch
 from accelerate import PartialState
 from peft import PeftModel
-from transformers import AutoConfig, AutoTokenizer, BitsAndBytesConfig, GenerationConfig
+from transformers import BitsAndBytesConfig
 
 from .. import _trl
 from ..core.model_version import commit_of as commit_of
 from ..core.model_version import version_of as version_of
 from ..data.prompts import Prompt
 from ..errors import SetupError, as_setup_error
-from ..models import fit_vocabulary, locate_model, tokenizer_source
-from ..sampling.sampler import Sampler, encode_prompt, end_tokens, share_of
+from ..models import fit_vocabulary
+from ..sampling.prompting import with_open_block
+from ..sampling.sampler import Sampler, encode_prompt, share_of
 from ..sampling.settings import Request
 from ..sampling.statistics import NO_STATISTICS, Statistics
 from .config import StudyConfig
 from .drawing import Missing, Record, record_of
+from .model_files import ModelFiles
 
 
 class Subject:
@@ -34,25 +35,12 @@ class Subject:
     ) -> None:
         assert config.model_name_or_path is not None
         self.config, self.ranks, self.name, self.statistics = config, ranks, config.model_name_or_path, statistics
-        self.adapter = locate_model(self.name, config.model_revision, config.trust_remote_code)
-        self.base, self.base_revision = self.name, config.model_revision
-        if self.adapter is not None:
-            self.base, self.base_revision = self.adapter.base_model_name_or_path, self.adapter.revision
+        files = ModelFiles(self.name, config.model_revision, config.trust_remote_code)
+        self.adapter, self.base, self.base_revision = files.adapter, files.base, files.base_revision
+        self.tokenizer, self.model_config = files.tokenizer, files.config
+        self.chat, self.end_tokens = conversational, files.end_tokens(conversational)
         self.device = ranks.device if ranks else torch.accelerator.current_accelerator(True) or torch.device("cpu")
         self.dtype = config.dtype or ("float32" if self.device.type == "cpu" else "auto")
-
-        source, revision = tokenizer_source(self.name, config.model_revision)
-        trust = {"trust_remote_code": config.trust_remote_code}
-        self.tokenizer = AutoTokenizer.from_pretrained(source, revision=revision, **trust)
-        self.model_config = AutoConfig.from_pretrained(self.base, revision=self.base_revision, **trust)
-        saved = GenerationConfig.from_model_config(self.model_config)
-        with suppress(OSError):
-            saved = GenerationConfig.from_pretrained(self.base, revision=self.base_revision)
-        self.end_tokens = end_tokens(saved, self.tokenizer)
-        # Training adds this one to the generation config, which an adapter does not save.
-        turn_end = _trl.end_of_turn_token(self.tokenizer) if conversational and self.tokenizer.chat_template else None
-        if turn_end is not None:
-            self.end_tokens = sorted({*self.end_tokens, turn_end})
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -69,7 +57,7 @@ class Subject:
     def encode(self, prompt: Prompt) -> tuple[int, ...]:
         """Refuses a prompt that is too long, without loading the weights."""
         try:
-            room = self.config.max_new_tokens
+            room = self.config.decoding.max_new_tokens
             return encode_prompt(self.tokenizer, self.model_config, prompt.content, prompt.template_kwargs, room)
         except SetupError as error:
             raise SetupError(f"{prompt.where}: {error}") from None
@@ -79,11 +67,14 @@ class Subject:
         assert self.ranks is not None
         config, ranks = self.config, self.ranks
         encoded = list(map(self.encode, prompts))
-        sampler = Sampler(self.model, self.tokenizer, config.decoding, config.batch_size, self.statistics)
+        sampler = Sampler(
+            self.model, self.tokenizer, config.decoding, config.batch_size, self.statistics, chat=self.chat
+        )
         order = sampler.order(encoded)
         requests = (Request(at, encoded[at], prompts[at].id, *each) for at in order for each in missing(prompts[at]))
         for batch in sampler.run(share_of(requests, ranks.process_index, ranks.num_processes, config.batch_size)):
-            yield [record_of(prompts[sample.prompt_index], vars(sample)) for sample in batch]
+            whole = (with_open_block(sample, encoded[sample.prompt_index], self.tokenizer) for sample in batch)
+            yield [record_of(prompts[sample.prompt_index], vars(sample)) for sample in whole]
 
     @cached_property
     @as_setup_error()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from ...limits import MOST_CLUSTERED_SAMPLES
 from ...metrics.semantic import MEASURES
 from ...metrics.temperature import LOSSES
+from ...sampling.length import WORKING_ROOM
 from ...sampling.settings import Decoding
 from ...scoring.entailment import DEFAULT_NLI_MODEL
 from ..config import StudyConfig, key
@@ -15,7 +16,7 @@ from .prompting import PLACEHOLDER
 @dataclass(kw_only=True)
 class CalibrationConfig(StudyConfig):
     output_dir: str = key("runs/calibration", "Where the calibration, its samples and its report go.")
-    max_new_tokens: int = key(32, "The most tokens per answer.")
+    max_new_tokens: int | None = key(None, "The most tokens per answer. By default, enough for every right one.")
     stop: list[str] | None = key(None, "Strings that end an answer. By default a line break; in a flag, that is \\n.")
     num_samples: int = key(10, "Answers sampled per question.")
 
@@ -27,7 +28,7 @@ class CalibrationConfig(StudyConfig):
     validation_fraction: float = key(0.25, "The share that choose the measure and threshold. The rest are the test.")
 
     prompt_template: str = key(PLACEHOLDER, f"Text around each prompt, which stands as {PLACEHOLDER}.")
-    as_chat: bool = key(False, "Put text prompts to the model as a user's message, through its chat template.")
+    as_chat: bool | None = key(None, "True is `prompt_format: chat`, and false is `prompt_format: text`.")
     num_shots: int = key(0, "Answered examples before each question, taken out of the fit split.")
 
     fit_loss: str | None = key(None, "By default NLL, unless validation prefers the other.", choices=LOSSES)
@@ -41,6 +42,10 @@ class CalibrationConfig(StudyConfig):
     max_error_rate: float | None = key(None, "Abstain so that at most this share of validation answers is wrong.")
 
     @property
+    def least_length(self) -> int:
+        return WORKING_ROOM if self.grader == "math" else 32
+
+    @property
     def decoding(self) -> Decoding:
         return replace(super().decoding, stop=("\n",)) if self.stop is None else super().decoding
 
@@ -51,10 +56,12 @@ class CalibrationConfig(StudyConfig):
             yield "Set `eval_file` or `dataset_name` for the questions."
         yield from super().problems()
         yield from self.not_shares("max_error_rate")
-        if not 2 <= self.num_samples <= MOST_CLUSTERED_SAMPLES:
+        if self.num_samples not in range(2, MOST_CLUSTERED_SAMPLES + 1):
             yield f"`num_samples` must be from 2 to {MOST_CLUSTERED_SAMPLES}; got {self.num_samples}."
         if min(self.fit_fraction, self.validation_fraction) <= 0 or self.fit_fraction + self.validation_fraction >= 1:
             yield "`fit_fraction` and `validation_fraction` must be above 0, and together below 1: the rest is test."
+        if self.as_chat is not None and self.prompt_format == ("text" if self.as_chat else "chat"):
+            yield "`as_chat` and `prompt_format` disagree. Set only `prompt_format`."
         if self.num_shots < 0:
             yield f"`num_shots` must be at least 0; got {self.num_shots}."
         if PLACEHOLDER not in self.prompt_template:

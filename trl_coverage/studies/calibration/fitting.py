@@ -24,7 +24,7 @@ def fit_each_loss(subject: Subject, questions: Sequence[Question], memo: Memo) -
         answers = {at: gold_tokens(subject.tokenizer, questions[at]) for at in places}
         decoding = replace(config.decoding, max_new_tokens=max(map(len, answers.values())) + 1)
         # Every row has a prompt of its own, so fewer fit in memory than when sampling.
-        sampler = Sampler(subject.model, subject.tokenizer, decoding, max(config.batch_size // 8, 1))
+        sampler = Sampler(subject.model, subject.tokenizer, decoding, max(config.batch_size // 8, 1), chat=subject.chat)
         encoded = [sampler.encode(questions[at].prompt.content, questions[at].prompt.template_kwargs) for at in places]
         writer = GoldWriter(sampler, answers)
         for batch in sampler.run((Request(places[n], encoded[n], "", 1.0, 0) for n in sampler.order(encoded)), writer):

@@ -31,9 +31,8 @@ class Prompting:
                 if turn["role"] != "system"
             ]
             return [*turns[:system], *shown, *turns[system:]]
-        if not isinstance(content, str):
-            raise SetupError("This calibration was made on text prompts, and does not hold for a conversation.")
-        return "\n\n".join([*(self.fill(str(each)) + answer for each, answer in self.examples), self.fill(content)])
+        solved = (self.fill(as_text(each)) + answer for each, answer in self.examples)
+        return "\n\n".join([*solved, self.fill(as_text(content))])
 
     def fill(self, text: str) -> str:
         return self.template.replace(PLACEHOLDER, text)
@@ -41,6 +40,14 @@ class Prompting:
     def _turns(self, content: Content) -> list[dict[str, Any]]:
         *earlier, last = [{"role": "user", "content": content}] if isinstance(content, str) else content
         return [*earlier, last | {"content": self.fill(_text_of(last))}]
+
+
+def as_text(content: Content) -> str:
+    if isinstance(content, str):
+        return content
+    if [turn["role"] for turn in content] != ["user"]:
+        raise SetupError("This calibration is on text prompts, and does not hold for a conversation.")
+    return _text_of(content[0])
 
 
 def bare_question(content: Content) -> str:

@@ -2,13 +2,17 @@
 
 import unicodedata
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...data.names import find_column
 from ...data.prompts import Prompt, at_most, fingerprint, has_conversations
 from ...errors import SetupError
+from ...sampling.length import reference_texts, will_reason
+from ..defaults import drawn_before, with_format, with_length
+from ..model_files import ModelFiles
+from ..setup import read_prompts
 from .config import CalibrationConfig
-from .prompting import LONGEST_QUESTION, PLACEHOLDER, Prompting, bare_question
+from .prompting import LONGEST_QUESTION, PLACEHOLDER, Prompting, as_text, bare_question
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,26 @@ class Splits:
     fit: list[Question]
     validation: list[Question]
     test: list[Question]
+
+
+def read_questions(config: CalibrationConfig) -> tuple[CalibrationConfig, Splits]:
+    """The questions, and the config with the defaults filled in that follow them and the model."""
+    prompts = read_prompts(config)
+    files = ModelFiles(config.model_name_or_path or "", config.model_revision, config.trust_remote_code)
+    if config.as_chat is not None:
+        config = replace(config, prompt_format="chat" if config.as_chat else "text")
+    config = with_format(config, prompts, files)
+    splits = split_questions(prompts, config)
+    asked = [replace(q.prompt, rows=q.source.rows) for q in (*splits.fit, *splits.validation, *splits.test)]
+    if config.stop is None and (drawn := drawn_before(config)):
+        config = replace(config, stop=drawn.stop)
+    elif config.stop is None and (will_reason(asked[0], files.tokenizer) or any(map(_spans_lines, asked))):
+        config = replace(config, stop=[])
+    return with_length(replace(config, prompt_format=None), asked, files), splits  # the questions are in format now
+
+
+def _spans_lines(prompt: Prompt) -> bool:
+    return all("\n" in text.strip() for text in reference_texts(prompt))
 
 
 def split_questions(prompts: list[Prompt], config: CalibrationConfig) -> Splits:
@@ -49,7 +73,8 @@ def split_questions(prompts: list[Prompt], config: CalibrationConfig) -> Splits:
             f"{len(test)} to test. It takes more than `num_shots` to fit, one to validate and two groups to test."
         )
 
-    plain = Prompting(config.prompt_template, config.as_chat or has_conversations(prompts))
+    as_chat = config.prompt_format == "chat" if config.prompt_format else has_conversations(prompts)
+    plain = Prompting(config.prompt_template, as_chat)
     shots = _examples(fit, config.num_shots)
     prompting = Prompting(plain.template, plain.as_chat, [(each.content, _completion(each, plain)) for each in shots])
 
@@ -79,9 +104,9 @@ def _completion(prompt: Prompt, prompting: Prompting) -> str:
     answer = (typed or prompt.aliases())[0]
     if prompting.as_chat:
         return answer.strip()
-    if typed and prompting.template.endswith(PLACEHOLDER):
+    if typed and isinstance(prompt.content, str) and prompting.template.endswith(PLACEHOLDER):
         return answer.rstrip()
-    return " " * (not prompting.fill(str(prompt))[-1].isspace()) + answer.strip()
+    return " " * (not prompting.fill(as_text(prompt.content))[-1].isspace()) + answer.strip()
 
 
 def _group(prompt: Prompt, column: str) -> str:

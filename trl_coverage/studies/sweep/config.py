@@ -4,8 +4,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
+from ...data.sources import name_of
 from ...errors import missing_extra
-from ...sampling.settings import grid_problems
+from ...sampling.length import WORKING_ROOM
+from ...sampling.settings import count_problems, grid_problems
 from ...sampling.statistics import Statistics
 from ...scoring.choose import KINDS
 from ...scoring.embedding import DEFAULT_EMBEDDING_MODEL
@@ -23,7 +25,9 @@ _FOR_SAMPLING = ("max_new_tokens", "stop", "top_k", "top_p", "seed", "batch_size
 class SweepConfig(StudyConfig):
     output_dir: str = key("runs/sweep", "Where the samples, results and report go.")
     model_name_or_path: str | None = key(None, "A model or an adapter. With `server_url`, the name it is served as.")
-    samples_file: str | None = key(None, "Score these samples, made elsewhere, instead of sampling from a model.")
+    samples_file: str | list[str] | None = key(
+        None, "Score these samples, made elsewhere, instead of sampling from a model."
+    )
     server_url: str | None = key(None, "Sample from this OpenAI-compatible server, such as http://localhost:8000/v1.")
     server_concurrency: int = key(64, "The most requests to have open at the server.")
 
@@ -54,7 +58,11 @@ class SweepConfig(StudyConfig):
 
     @property
     def source(self) -> str | None:
-        return self.samples_file or self.model_name_or_path
+        return name_of(self.samples_file) if self.samples_file else self.model_name_or_path
+
+    @property
+    def least_length(self) -> int:
+        return WORKING_ROOM if self.verifier == "math" else super().least_length
 
     def problems(self) -> Iterator[str]:
         yield from self._source_problems()
@@ -63,7 +71,9 @@ class SweepConfig(StudyConfig):
         grid = [1] if self.temperatures is None else self.temperatures
         yield from grid_problems(grid, 1 if self.num_samples is None else self.num_samples)
         yield from self.not_shares("min_precision", "recall_ceiling")
-        if self.num_blocks and self.num_blocks < FEWEST_BLOCKS:
+        if self.num_blocks and (problems := [*count_problems("num_blocks", self.num_blocks)]):
+            yield from problems
+        elif self.num_blocks and self.num_blocks < FEWEST_BLOCKS:
             yield f"`num_blocks` must be 0 or at least {FEWEST_BLOCKS}; got {self.num_blocks}."
 
     def budget_problems(self, num_samples: int, num_temperatures: int) -> Iterator[str]:
@@ -79,7 +89,7 @@ class SweepConfig(StudyConfig):
         return [each.name for each in fields(self) if each.name in names and getattr(self, each.name) != each.default]
 
     def _study_problems(self) -> Iterator[str]:
-        if self.budgets is not None and min(self.budgets, default=0) < 1:
+        if self.budgets is not None and any(any(count_problems("k", k)) for k in self.budgets or [0]):
             yield f"`budgets` must be one or more whole numbers, each at least 1; got {self.budgets}."
         if self.num_samples or not self.samples_file:
             yield from self.budget_problems(
@@ -96,7 +106,7 @@ class SweepConfig(StudyConfig):
     def _server_problems(self) -> Iterator[str]:
         if not re.match(r"https?://[^/\s\[]|https?://\[.+\]", self.server_url or ""):
             yield "`server_url` must look like http://localhost:8000/v1."
-        if not 1 <= self.server_concurrency <= MOST_CONCURRENCY:
+        if self.server_concurrency not in range(1, MOST_CONCURRENCY + 1):
             yield f"`server_concurrency` must be from 1 to {MOST_CONCURRENCY}; got {self.server_concurrency}."
         yield from (f"`{name}` has no effect with `server_url`." for name in self._changed(*_FOR_LOADING, "batch_size"))
         for name, asked in [("reshape", self.reshape), ("slopes: score", self.slopes == "score")]:
@@ -109,10 +119,11 @@ class SweepConfig(StudyConfig):
             yield from self._server_problems()
         if self.samples_file:
             reads_texts = self.model_name_or_path and self.reshape is not False
-            unused = self._changed(*_FOR_SAMPLING, *(() if reads_texts else ("model_name_or_path", *_FOR_LOADING)))
+            unused = self._changed(
+                *_FOR_SAMPLING, *(() if reads_texts else ("model_name_or_path", "prompt_format", *_FOR_LOADING))
+            )
             yield from (f"`{name}` has no effect with `samples_file`." for name in unused)
         elif not self.model_name_or_path:
             yield "Set `model_name_or_path`, or `samples_file` to score samples made elsewhere."
         elif not (self.eval_file or self.dataset_name):
             yield "Set `eval_file` or `dataset_name` for the prompts."
-        yield from self.missing_file("samples_file")

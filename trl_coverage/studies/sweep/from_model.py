@@ -1,5 +1,6 @@
 """A sweep that draws its own samples, from a model or a server."""
 
+from pathlib import Path
 from typing import Any
 
 from accelerate import PartialState
@@ -7,9 +8,12 @@ from accelerate import PartialState
 from ...data.prompts import at_most, has_conversations
 from ...errors import SetupError
 from ...sampling.index import SampleIndex
+from ...sampling.prompting import in_format
 from ...sampling.statistics import Statistics
 from ...scoring.verified import VerifierScorer
+from ..defaults import with_format, with_length
 from ..drawing import Drawing, Source
+from ..model_files import ModelFiles
 from ..setup import read_prompts
 from ..subject import Subject
 from .analysis import analyse
@@ -43,9 +47,10 @@ def sweep_model(
             "them, is unavailable with `server_url`: it needs the logits."
         )
     statistics = Statistics(reshape, config.reshape_top_k, config.slopes == "score", isinstance(scorer, VerifierScorer))
-    source: Source = (
-        Server(config) if config.server_url else Subject(config, has_conversations(prompts), ranks, statistics)
-    )
+    files = _files_of(config)
+    config = with_length(with_format(config, prompts, files), prompts, files)
+    chat = has_conversations(in_format(prompt, config.prompt_format) for prompt in prompts)
+    source: Source = Server(config) if config.server_url else Subject(config, chat, ranks, statistics)
     Drawing(config, source, index, ranks).fill(prompts, dict.fromkeys(temperatures, count))
     if not ranks.is_main_process:
         return None
@@ -53,3 +58,16 @@ def sweep_model(
     if reshape:
         add_incoherence(result, prompts, temperatures, count, index)
     return result, source.end_tokens
+
+
+def _files_of(config: SweepConfig) -> ModelFiles | None:
+    """A served model may have any name. One that is a folder or a Hub model's has files to go by."""
+    name = config.model_name_or_path or ""
+    if config.server_url and "/" not in name and not Path(name).is_dir():
+        return None
+    try:
+        return ModelFiles(name, config.model_revision, config.trust_remote_code)
+    except SetupError:
+        if config.server_url:
+            return None
+        raise
