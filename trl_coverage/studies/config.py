@@ -11,6 +11,8 @@ from ..errors import SetupError, missing_extra
 from ..sampling.sampler import DEFAULT_BATCH_SIZE
 from ..sampling.settings import Decoding, count_problems, stop_strings
 
+Files = list[str] | None | str
+
 
 def key(default: Any, help: str, **more: Any) -> Any:
     return field(default=default, metadata={"help": help, **more})
@@ -25,7 +27,7 @@ class StudyConfig:
     output_dir: str = key("runs/study", "Where the samples, results and report go.")
     model_name_or_path: str | None = key(None, "A model or an adapter.")
 
-    eval_file: str | list[str] | None = key(None, "The prompts: a file, several, a glob or a folder.")
+    eval_file: Files = key(None, "The prompts: a file, several, a glob or a folder.")
     dataset_name: str | None = key(None, "A Hub data set, instead of `eval_file`.")
     dataset_config: str | None = key(None, "The data set's configuration.")
     dataset_test_split: str = key("test", "The data set's split.")

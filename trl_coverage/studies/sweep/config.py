@@ -11,7 +11,7 @@ from ...sampling.settings import count_problems, grid_problems
 from ...sampling.statistics import Statistics
 from ...scoring.choose import KINDS
 from ...scoring.embedding import DEFAULT_EMBEDDING_MODEL
-from ..config import StudyConfig, key
+from ..config import Files, StudyConfig, key
 
 DEFAULT_TEMPERATURES = [0.3, 0.5, 0.7, 0.85, 1.0, 1.2, 1.5]
 DEFAULT_NUM_SAMPLES = 16
@@ -25,9 +25,7 @@ _FOR_SAMPLING = ("max_new_tokens", "stop", "top_k", "top_p", "seed", "batch_size
 class SweepConfig(StudyConfig):
     output_dir: str = key("runs/sweep", "Where the samples, results and report go.")
     model_name_or_path: str | None = key(None, "A model or an adapter. With `server_url`, the name it is served as.")
-    samples_file: str | list[str] | None = key(
-        None, "Score these samples, made elsewhere, instead of sampling from a model."
-    )
+    samples_file: Files = key(None, "Score these samples, made elsewhere, instead of sampling from a model.")
     server_url: str | None = key(None, "Sample from this OpenAI-compatible server, such as http://localhost:8000/v1.")
     server_concurrency: int = key(64, "The most requests to have open at the server.")
 
