@@ -97,6 +97,25 @@ def test_humaneval_with_its_verdicts_or_with_its_problems():
     assert figures(outcome) == (None, 4, 0.25, 1) and outcome["examples"][0]["prompt"].startswith("Quiz")
 
 
+@pytest.mark.parametrize(
+    "columns",
+    [
+        [{"completion": [{"role": "assistant", "content": city}]} for city in CITIES],
+        [{"Response": city, "completion": "Paris"} for city in CITIES] + [{"Response": None, "error": "timeout"}],
+        [{"outputs": [{"text": city, "finish_reason": "stop"} for city in CITIES]}],
+        [{"responses": ["?"] * 4, "correct": [False, True, False, False]}],
+    ],
+    ids=range(4),
+)
+def test_other_names_and_forms_of_the_text(columns):
+    assert figures(scored([task | each for task in TASKS for each in columns])) == (None, 4, 0.25, 1)
+
+
+def test_a_bare_id_is_no_prompt(capsys):
+    rows = [{"id": n, "query": "Quiz?", "text": "a", "correct": True} for n in range(20)]
+    assert "found no prompt" in fails(capsys, samples_file=write_jsonl("a.jsonl", rows))
+
+
 def logged(n, texts, name="none", verdict=0.0, **settings):
     return {
         **{"doc_id": n, "doc": {"question": f"Quiz {n}?", "answer": 2}, "target": "Paris", "filter": name},

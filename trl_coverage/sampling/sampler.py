@@ -65,7 +65,7 @@ def sample(
         own_key = f"{key} {copies[key]}" if copies[key] else key  # a repeated prompt gets new samples
         copies[key] += 1
         requests += [Request(index, ids, own_key, float(t), n) for t in temperatures for n in range(num_samples)]
-    drawn = {}
+    drawn: dict[tuple[int, float, int], Sample] = {}
     for chat, sampler in samplers.items():
         own = [request for request in requests if kinds[request.prompt_index] == chat]
         batches = sampler.run(own[at] for at in sampler.order([request.prompt_ids for request in own]))
@@ -75,7 +75,7 @@ def sample(
 
 def _whole(count: Count) -> Count | int:
     """64.0 is 64."""
-    return int(count) if isinstance(count, float) and count.is_integer() else count
+    return int(count) if isinstance(count, float) and count % 1 == 0 else count
 
 
 def share_of(requests: Iterable[Request], rank: int, ranks: int, batch_size: int) -> Iterator[Request]:

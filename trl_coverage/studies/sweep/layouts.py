@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ...data.columns import is_conversation
 from ...data.lists import as_list
 from ...data.names import columns_of, find_column, plain_name
 from ...errors import SetupError
@@ -32,7 +33,8 @@ def request_as_prompt(row: Row) -> Row:
 
 def samples_in(row: Row, where: str, taken: Mapping[str, str]) -> Iterator[Row]:
     """`taken` holds the columns that the user has named as something else."""
-    if "custom_id" in row and (isinstance(row.get("response"), Mapping) or (row.get("error") and "text" not in row)):
+    has_failed = "custom_id" in row and row.get("response") is None and ("response" in row or row.get("error"))
+    if "text" not in row and (has_failed or isinstance(row.get("response"), Mapping)):
         yield from _of_batch(row, where)
         return
     row = dict(row)
@@ -42,10 +44,10 @@ def samples_in(row: Row, where: str, taken: Mapping[str, str]) -> Iterator[Row]:
     texts = row.pop(column)
     if texts is None and (row.get("error") or is_broken_off(row.get("finish_reason") or "unsaid")):
         yield row | BROKEN_OFF
-    elif isinstance(texts, list) or plain_name(column) in _SEVERAL_TEXTS:
+    elif plain_name(column) in _SEVERAL_TEXTS or (isinstance(texts, list) and not is_conversation(texts)):
         yield from _of_list(row, as_list(texts, where), where, taken.get("rating", "rating"))
     else:
-        yield row | {"text": texts}
+        yield row | _of_item(texts)
 
 
 def _text_column(row: Row, where: str, taken: Mapping[str, str]) -> str:
@@ -64,12 +66,17 @@ def _text_column(row: Row, where: str, taken: Mapping[str, str]) -> str:
 
 def _of_list(row: Row, texts: list[Any], where: str, rating: str) -> Iterator[Row]:
     columns = [column for name in (*_PER_SAMPLE, rating) if (column := find_column(name, row, where))]
-    lists = {column: as_list(row[column], where) for column in columns if row[column] is not None}
+    # One verdict for several samples could mean that any passed, or that all did.
+    listed = [
+        each
+        for each in columns
+        if isinstance(row[each], list) or (plain_name(each) == "correct" and row[each] is not None)
+    ]
+    lists = {column: as_list(row[column], where) for column in listed}
     if uneven := next((column for column, values in lists.items() if len(values) != len(texts)), None):
         raise SetupError(f"{where}: `{uneven}` must be a list with a value for each of the {len(texts)} samples.")
     for at, text in enumerate(texts):
-        own = _of_choice(text) if isinstance(text, Mapping) else {"text": text}
-        yield row | {column: values[at] for column, values in lists.items()} | own
+        yield row | {column: values[at] for column, values in lists.items()} | _of_item(text)
 
 
 def _of_batch(row: Row, where: str) -> Iterator[Row]:
@@ -88,6 +95,14 @@ def _of_batch(row: Row, where: str) -> Iterator[Row]:
         raise SetupError(f"{where}: its `response` has no `choices`, as a completion or a chat completion has.")
     else:
         yield from (others | _of_choice(choice) for choice in body["choices"])
+
+
+def _of_item(item: Any) -> Row:
+    """A sample may be saved as text, as the assistant's message or as a server's choice."""
+    item = item[-1] if is_conversation(item) else item
+    if isinstance(item, Mapping) and item.get("role") == "assistant":
+        return {"text": item.get("content") or ""}
+    return _of_choice(item) if isinstance(item, Mapping) and item.keys() & {"text", "message"} else {"text": item}
 
 
 def _of_choice(choice: object) -> Row:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ...data.files import Rows, read_rows
-from ...data.names import find_column
+from ...data.names import find_column, plain_name
 from ...data.prompts import ANSWER_COLUMNS, Prompt, gather_prompts, read_prompt
 from ...data.sources import name_of
 from ...data.tables import Cell
@@ -149,6 +149,7 @@ class _Reader:
         renamed = {name: column for name, column in self.renamed.items() if find_column(column, row)}
         has_prompt = any(find_column(renamed.get(name, name), row, where) for name in ("prompt", "messages", "chosen"))
         name, temperature = next(names_in(row), None), None
+        stored_id = row.pop("prompt_id") if stored else ""
         if has_prompt or name is None:
             prompt = read_prompt(where, row, renamed)
         elif names := self.requests or self.known:
@@ -158,11 +159,12 @@ class _Reader:
                     "`task_id` or `id`."
                 )
             prompt, temperature = found[0], found[1].get("temperature") if is_request(found[1]) else None
-        else:
-            prompt = read_prompt(where, row | {"prompt": name}, renamed)
+        else:  # a bare `id` may as well number the samples
+            is_named = any(names_in({key: value for key, value in row.items() if plain_name(key) != "id"}))
+            prompt = read_prompt(where, row | ({"prompt": name} if is_named else {}), renamed)
         if self.known is None:
             return prompt, temperature
-        known = (self.known.by_id.get(row["prompt_id"]) if stored else None) or self.known.like(prompt)
+        known = self.known.by_id.get(stored_id) or self.known.like(prompt)
         if known is None and not has_prompt and (found := self.known.named(row, where)):
             known = found[0]
         if known is None and not stored:
