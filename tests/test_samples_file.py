@@ -64,6 +64,14 @@ def test_a_store_that_holds_more_gives_its_latest_sweeps_figures(keys):
     assert scored("out/samples.jsonl", eval_file=keys["eval_file"])["points"] == latest["points"]
 
 
+@pytest.mark.parametrize("form", ["chat", "text"])
+def test_a_model_reads_a_store_in_the_format_that_drew_it(keys, form):
+    keys |= {"eval_file": write_jsonl("alone.jsonl", [{"prompt": f"{n}?"} for n in range(3)]), "prompt_format": form}
+    drawn = sweep(**keys | {"max_new_tokens": 3})["incoherence"]["points"]
+    read = scored("out", model_name_or_path=keys["model_name_or_path"])["incoherence"]["points"]
+    assert read[1]["means"] == pytest.approx(drawn[1]["means"], rel=1e-3, abs=1e-5)
+
+
 def test_the_stores_of_two_sweeps_are_not_mixed(keys, capsys):
     sweep(**keys)
     sweep(**keys | {"seed": 1, "output_dir": "other"})

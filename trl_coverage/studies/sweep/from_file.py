@@ -54,11 +54,6 @@ def sweep_file(config: SweepConfig, index: SampleIndex, ranks: PartialState) -> 
     result["notes"] += _notes(contents, len(whole))
     if is_unknown:
         _claim_no_temperature(result)
-    elif result["recommended_temperature"] is not None and measured is None:
-        result["notes"].append(
-            "Only the temperature of these samples is known, so the generation config holds no more. Add the top-k, "
-            "top-p, penalties and end tokens that they were drawn with."
-        )
     return result, measured
 
 
@@ -133,7 +128,7 @@ def _design_for(contents: Contents, prompts: list[Prompt], temperatures: list[fl
     if blocks is None:
         blocks = default_blocks(len(prompts))
         drawn_in_blocks = contents.is_store and blocks and have % (2 * blocks) == 0
-        budget = config.num_samples or (1 if drawn_in_blocks else have)
+        budget = config.num_samples or (1 if drawn_in_blocks else max(have, 1))
         if len(prompts) > 1 and have < 2 * blocks * budget:
             blocks = 0
     design = plan(prompts, 1, blocks)

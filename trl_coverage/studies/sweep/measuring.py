@@ -10,8 +10,11 @@ from tqdm import tqdm
 from ...data.prompts import Prompt, has_conversations
 from ...sampling.forcing import Forcer
 from ...sampling.index import SampleIndex
+from ...sampling.prompting import in_format
 from ...sampling.store import SAMPLES
+from ..defaults import with_format
 from ..drawing import Record, record_of
+from ..model_files import ModelFiles
 from ..output import FEATURES_FILE, study_files
 from ..subject import Subject
 from .config import SweepConfig
@@ -22,7 +25,13 @@ def add_features(
     config: SweepConfig, contents: Contents, prompts: list[Prompt], index: SampleIndex, ranks: PartialState
 ) -> None:
     """Into `index`, and into a samples file that needs no model the next time."""
-    subject = Subject(config, has_conversations(prompts), ranks)
+    if "max_new_tokens" in contents.settings and not config.prompt_format:  # a store says how it was drawn
+        target = contents.settings.get("prompt_format")
+    else:
+        files = ModelFiles(config.model_name_or_path or "", config.model_revision, config.trust_remote_code)
+        target = with_format(config, prompts, files).prompt_format
+    seen = {prompt.id: in_format(prompt, target) for prompt in prompts}
+    subject = Subject(config, has_conversations(seen.values()), ranks)
     forcer, wanted = Forcer(subject.model, subject.tokenizer, config.reshape_top_k), {p.id: p for p in prompts}
 
     def records() -> Iterator[Record]:
@@ -31,7 +40,7 @@ def add_features(
                 for number, sample in enumerate(index.read(prompt_id, temperature, 0, count)):
                     text, ids = sample["text"], forcer.tokens_of(sample["text"], sample.get("token_ids"))
                     measured = (
-                        forcer.features(prompt.content, prompt.template_kwargs, text, ids, temperature)
+                        forcer.features(seen[prompt_id].content, prompt.template_kwargs, text, ids, temperature)
                         if ids and temperature
                         else {}
                     )

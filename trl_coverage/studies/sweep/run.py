@@ -8,12 +8,13 @@ from transformers import GenerationConfig
 from ...errors import refuse
 from ...reporting.results import SWEEP, SWEEP_FILE
 from ...sampling.index import SampleIndex
+from ...sampling.store import stored_settings
 from ..output import replacing_result, study_files, study_folder
 from ..setup import join_ranks
 from .config import SweepConfig
 from .from_file import sweep_file
 from .from_model import sweep_model
-from .serving import SERVING_FILE, Measured, generation_settings, vllm_call
+from .serving import SERVING_FILE, Measured, generation_settings, serving_notes, vllm_call
 
 
 def run_sweep(config: SweepConfig) -> dict[str, Any] | None:
@@ -24,11 +25,13 @@ def run_sweep(config: SweepConfig) -> dict[str, Any] | None:
         if config.samples_file:
             return _save(config, *sweep_file(config, index, ranks)) if ranks.is_main_process else None
         swept = sweep_model(config, index, ranks)
-        return None if swept is None else _save(config, swept[0], Measured(config.decoding, swept[1]))
+        return None if swept is None else _save(config, swept[0], Measured.in_header(stored_settings(config.folder)))
 
 
 def _save(config: SweepConfig, result: dict[str, Any], measured: Measured | None) -> dict[str, Any]:
     temperature, files = result["recommended_temperature"], study_files(config)
+    if temperature is not None:
+        result["notes"] += serving_notes(measured)
     result |= {
         "name": config.name,
         "source": config.source,

@@ -1,9 +1,10 @@
 """The measured set-up, in the forms that serving needs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
+from ...core.prompt_format import PromptFormat
 from ...sampling.settings import Decoding
 
 SERVING_FILE = "generation_config.json"
@@ -15,13 +16,25 @@ class Measured:
 
     decoding: Decoding
     end_tokens: Sequence[int] = ()
+    turned_into: PromptFormat | None = None  # where the model did not get the prompts as typed
 
     @classmethod
     def in_header(cls, settings: Mapping[str, Any]) -> Self | None:
         if "max_new_tokens" not in settings:
             return None
         given = {each.name: settings[each.name] for each in fields(Decoding) if each.name in settings}
-        return cls(Decoding(**given), settings.get("end_tokens", ()))
+        return cls(Decoding(**given), settings.get("end_tokens", ()), settings.get("prompt_format"))
+
+
+def serving_notes(measured: Measured | None) -> Iterator[str]:
+    if measured is None:
+        yield (
+            "Only the temperature of these samples is known, so the generation config holds no more. Add the top-k, "
+            "top-p, penalties and end tokens that they were drawn with."
+        )
+    elif measured.turned_into:
+        how = "through the chat template" if measured.turned_into == "chat" else "as plain text, with no chat template"
+        yield f"The prompts reached the model {how}. Serve it the same way."
 
 
 def generation_settings(temperature: float, measured: Measured | None) -> dict[str, Any]:
