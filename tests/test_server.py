@@ -59,7 +59,7 @@ def served(tmp_path_factory):
 @pytest.mark.xdist_group("served")
 def test_a_real_server_draws_from_the_plain_softmax_and_resumes(served, capsys):
     keys = served | {"eval_file": write_jsonl("one.jsonl", [{"prompt": "abcdefgh", "answers": list("abc")}])}
-    keys |= {"num_samples": 50, "max_new_tokens": 1, "server_concurrency": 8}
+    keys |= {"num_samples": 50, "max_new_tokens": 1, "server_concurrency": 8, "prompt_format": "text"}
     sweep(**keys, temperatures=[1.3])
     chances = (
         next_logits(
@@ -83,7 +83,7 @@ def test_a_real_servers_greedy_text_is_ours(served, chat):
     )
     options["stop"] = [sample(model, TOKENIZER, prompts, **options)[0].text[3:5]]
     file = write_jsonl("prompts.jsonl", [{"prompt": each, "answers": ["a"]} for each in prompts])
-    sweep(**served, **options, eval_file=file, num_samples=1, num_blocks=0)
+    sweep(**served, **options, eval_file=file, num_samples=1, num_blocks=0, prompt_format="chat" if chat else "text")
     theirs = {
         str(each["prompt"]): (each["text"], each["finish_reason"] == "length")
         for each in lines("out/samples.jsonl")[1:]
