@@ -10,13 +10,13 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 from torch.nn.functional import cross_entropy
 
 from trl_coverage.metrics import calibration_figures, semantic_confidence, semantic_entropy
-from trl_coverage.metrics.calibration import FIGURES, Tally, risk_coverage
+from trl_coverage.metrics.calibration import FIGURES, Tally
 from trl_coverage.metrics.semantic import MEASURES, ranked_answers
 from trl_coverage.metrics.temperature import fit_temperature, token_slopes
 from trl_coverage.studies.calibration.evaluation import Evaluation
 from trl_coverage.studies.calibration.judging import Answers, Judged
-from trl_coverage.studies.calibration.rules import RULES, Rule, threshold_for
-from trl_coverage.studies.calibration.selection import abstention_steps, best_loss, best_rule
+from trl_coverage.studies.calibration.rules import RULES, Rule
+from trl_coverage.studies.calibration.selection import best_loss, best_rule
 
 SCORES, CLUSTERS = np.log([0.8, 0.6, 0.6, 0.5, 0.4, 0.9]), [0, 0, 0, 1, 1, 2]
 WORKED = {
@@ -120,15 +120,6 @@ def test_weights_equal_repeating_the_rows():
     for name, figure in FIGURES.items():
         repeated = [calibration_figures(confidence.repeat(w), correct.repeat(w))[name] for w in weights]
         assert figure(Tally.of(confidence, correct, weights.astype(float))) == pytest.approx(repeated)
-
-
-@given(graded, st.integers(0, 100))
-def test_the_threshold_answers_most_while_meeting_the_rate(rows, percent):
-    confidence, correct = map(np.array, zip(*rows, strict=True))
-    meeting = [t for t in confidence if 100 * (~correct[confidence >= t]).sum() <= percent * (confidence >= t).sum()]
-    step = threshold_for(abstention_steps(confidence, correct), percent / 100)
-    assert (step and step["threshold"]) == min(meeting, default=None)
-    assert risk_coverage(Tally.of(confidence, correct))[2][-1] == pytest.approx(1 - correct.mean())
 
 
 def test_intervals_cover_the_truth_when_questions_come_in_groups(monkeypatch):

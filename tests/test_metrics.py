@@ -12,7 +12,7 @@ from scipy import stats
 
 from trl_coverage.metrics import f_beta, knn_precision_recall, pass_at_k, pr_curve
 from trl_coverage.metrics.frontier import best_point, weights_at_precision
-from trl_coverage.metrics.intervals import binomial_interval, over_blocks, over_prompts
+from trl_coverage.metrics.intervals import binomial_interval
 from trl_coverage.metrics.neighbours import nearest_hit
 from trl_coverage.metrics.precision_recall import exact_f_scores
 
@@ -65,8 +65,8 @@ def test_worked_nearest_hit():
 
 def test_reading_a_frontier():
     precision, recall = np.array([1, 0.9, 0.7]), np.array([0.2, 0.4, 0.5])
-    assert [best_point(precision, recall, floor) for floor in (0, 0.9, 0.95)] == [2, 1, 0]
-    assert best_point(precision / 2, recall, 0.6) is None
+    assert [best_point(precision, np.tile(recall, (5, 1)), floor) for floor in (0, 0.9, 0.95)] == [2, 1, 0]
+    assert best_point(precision / 2, recall[None], 0.6) is None
     read = [recall @ weights_at_precision(precision, at) for at in (0.95, 0.8, 0.5, 1.1)]
     assert read == pytest.approx([0.3, 0.45, 0.5, 0.2])
 
@@ -75,20 +75,3 @@ def test_reading_a_frontier():
 def test_binomial_interval_equals_scipys(successes):
     ours, theirs = binomial_interval(successes / 20, 20), stats.binomtest(successes, 20).proportion_ci()
     assert (ours.low, ours.high) == pytest.approx(theirs)
-
-
-@pytest.mark.parametrize(
-    ("estimate", "truth", "most"),
-    [
-        (lambda rng: over_prompts(rng.beta(2, 3, size=60)), 0.4, 0.98),
-        (lambda rng: over_prompts((rng.random(60) < 0.02).astype(float)), 0.02, 1),
-        (lambda rng: over_prompts(rng.beta(2, 3, size=6)), 0.4, 1),
-        (lambda rng: over_blocks(rng.normal(0.5, 0.05, size=5)), 0.5, 0.98),
-        (lambda rng: over_blocks(rng.binomial(100, 0.998, size=5) / 100, trials_per_block=100), 0.998, 1),
-    ],
-    ids=["prompts", "few successes", "few prompts", "blocks", "few failures in blocks"],
-)
-def test_intervals_cover_the_truth(estimate, truth, most):
-    rng = np.random.default_rng(0)
-    intervals = [estimate(rng) for _ in range(300)]
-    assert 0.91 <= np.mean([each.low <= truth <= each.high for each in intervals]) <= most

@@ -60,10 +60,11 @@ def test_recall_at_matched_precision_is_interpolated_and_paired(capsys):
     swept("d", baseline, prompts=50)
     a, b, c = matched("a", "b", "c", "d", "--precision", "0.9")
     assert a["recall"]["value"] == pytest.approx(low + 0.1) and a["recall"]["high"] - a["recall"]["low"] > 0.03
-    assert b["difference"] == pytest.approx({"value": 0.1, "low": 0.1, "high": 0.1}), "what the prompts share cancels"
+    gap = b["difference"]
+    assert gap["value"] == pytest.approx(0.1) and 0.07 < gap["low"] < 0.1 < gap["high"] < 0.13
     assert c["recall"] is c["difference"] is None
     printed = capsys.readouterr().out
-    assert "+10.0 [+10.0, +10.0]" in printed and "not reached" in printed and "d does not compare with a" in printed
+    assert "+10.0 [+7." in printed and "not reached" in printed and "d does not compare with a" in printed
 
 
 def test_blocks_are_compared_by_a_paired_t_interval():
@@ -79,7 +80,8 @@ def test_blocks_are_compared_by_a_paired_t_interval():
 def test_a_block_just_under_the_target_does_not_count_as_no_recall():
     swept("a", lambda unit, t: (10 - 2 * (unit % 2) if t < 1 else 1, 4 if t < 1 else 1), prompts=1, blocks=10)
     (a,) = matched("a", "--precision", "0.85")
-    assert a["recall"] == pytest.approx({"value": 0.4, "low": 0.4, "high": 0.4})
+    unseen = (1 - 0.025 ** (1 / 5)) / 10  # the share of blocks that five could have missed, by one sample in ten
+    assert a["recall"] == pytest.approx({"value": 0.4, "low": 0.4 - unseen, "high": 0.4 + unseen})
 
 
 def test_equal_runs_on_few_prompts_are_not_certainly_equal_and_the_default_target_is_reached():

@@ -5,26 +5,21 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import stats
 
-NEGLIGIBLE_GAP = 0.001  # in pass@k; a smaller lead separates nothing, however sure it is
+from .frontier import NEGLIGIBLE_GAP, contenders, nearly_as_precise
+
 FEWEST_TO_SMOOTH, SLACK_TO_SMOOTH = 5, 2.5
+# Looser than a recommendation's: with a verifier to pick among the k samples, wrong ones cost little.
+PRECISION_KEPT = 0.8
 
 
-def contenders(values: NDArray, slack: float = 1) -> NDArray:
-    """[T] which columns of the paired `values` [units, T] could be the best: at `slack` 1, a 95% confidence set."""
-    units, count = values.shape
-    if units < 2 or count < 2:
-        return np.ones(count, dtype=bool)
-    mean, covariance = values.mean(axis=0), np.cov(values.T)
-    variance = np.add.outer(covariance.diagonal(), covariance.diagonal()) - 2 * covariance
-    margin = stats.t.ppf(1 - 0.05 / (count - 1), units - 1) * np.sqrt(variance.clip(min=0) / units)
-    return (mean - mean[:, None] <= slack * np.maximum(margin, NEGLIGIBLE_GAP)).all(axis=1)
+def best_temperature(temperatures: NDArray, values: NDArray, tied: NDArray, precision: NDArray) -> int:
+    """The place of the best of the `tied`, without those that are far less precise than another of them.
 
-
-def best_temperature(temperatures: NDArray, values: NDArray, tied: NDArray) -> int:
-    """The place of the best of the `tied`. At a flat peak noise decides the argmax, and a parabola does better."""
-    places, mean, near = np.flatnonzero(tied), values.mean(axis=0), contenders(values, SLACK_TO_SMOOTH)
+    At a flat peak noise decides the argmax, and a parabola does better.
+    """
+    places = nearly_as_precise(precision, np.flatnonzero(tied), PRECISION_KEPT)
+    mean, near = values.mean(axis=0), contenders(values, SLACK_TO_SMOOTH)
     if np.ptp(mean) < NEGLIGIBLE_GAP:
         return int(places[(len(places) - 1) // 2])
     if near.sum() >= FEWEST_TO_SMOOTH:  # the others stay out, or a collapse at the hot end would drag the peak down

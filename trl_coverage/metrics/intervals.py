@@ -1,7 +1,7 @@
-"""95% intervals for a mean over prompts, or over independent blocks of samples."""
+"""95% intervals for a mean over prompts, or over independent blocks of samples. See docs/intervals.md."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,8 @@ RESAMPLES = 2000
 # With fewer prompts than this, or fewer of them that succeed or that fail, a bootstrap interval is too narrow.
 ENOUGH_PROMPTS = 20
 ENOUGH_OUTCOMES = 10
+# So many prompts that show a spread halve the doubt about those not seen. benchmarks/intervals.py checks the choice.
+HALVES_DOUBT = 8
 
 
 @dataclass(frozen=True)
@@ -19,9 +21,15 @@ class Estimate:
     low: float
     high: float
 
+    def covering(self, other: "Estimate") -> "Estimate":
+        return Estimate(self.value, min(self.low, other.low), max(self.high, other.high))
+
+    def within(self, least: float, most: float) -> "Estimate":
+        return Estimate(*np.clip([self.value, self.low, self.high], least, most).tolist())
+
 
 def binomial_interval(share: float, trials: float) -> Estimate:
-    """Clopper and Pearson's. For values anywhere in [0, 1] it errs on the wide side, since 0 or 1 varies most."""
+    """Clopper and Pearson's."""
     successes, failures = share * trials, (1 - share) * trials
     low = stats.beta.ppf(0.025, successes, failures + 1) if successes > 1e-9 else 0.0
     high = stats.beta.ppf(0.975, successes + 1, failures) if failures > 1e-9 else 1.0
@@ -43,14 +51,18 @@ def resample_counts(count: int) -> Iterator[NDArray]:
         yield np.bincount(picks.ravel(), minlength=100 * count).reshape(100, count).astype(np.float64)
 
 
+def student_widening(units: int) -> float:
+    """How much wider a t interval is than a bootstrap's over so many units."""
+    return float(stats.t.ppf(0.975, units - 1) / stats.norm.ppf(0.975) * np.sqrt(units / (units - 1)))
+
+
 def around(value: float, resampled: NDArray, units: int) -> Estimate:
     """A symmetric bootstrap interval, widened as Student's is for few units. Resamples without a value are left out.
 
     Resampling inflates a figure such as ECE, so the percentiles of the resamples can both lie above its value.
     """
     spread = abs(resampled[~np.isnan(resampled)] - value)
-    widening = stats.t.ppf(0.975, units - 1) / stats.norm.ppf(0.975) * np.sqrt(units / (units - 1))
-    margin = float(np.percentile(spread, 95) * widening)
+    margin = float(np.percentile(spread, 95) * student_widening(units))
     return Estimate(value, value - margin, value + margin)
 
 
@@ -65,6 +77,12 @@ def bootstrap(
     return statistic(values.mean(axis=0)), low, high
 
 
+def widened_bootstrap(values: NDArray, statistic: Callable[[NDArray], NDArray]) -> NDArray:
+    """[3, ...] `bootstrap`, widened as Student's interval is for few units."""
+    bounds = np.array(bootstrap(values, statistic))
+    return bounds[0] + (bounds - bounds[0]) * student_widening(max(len(values), 2))
+
+
 def jackknife(values: NDArray, statistic: Callable[[NDArray], NDArray]) -> tuple[NDArray, NDArray, NDArray]:
     """As `bootstrap`, for the few units where that is too narrow. For a plain mean it is the t interval."""
     count, total = len(values), values.sum(axis=0)
@@ -73,54 +91,55 @@ def jackknife(values: NDArray, statistic: Callable[[NDArray], NDArray]) -> tuple
     return value, value - margin, value + margin
 
 
-def has_few_outcomes(values: NDArray) -> bool:
-    """Of one value in [0, 1] per prompt."""
-    fewest = min(int((values > 1e-9).sum()), int((values < 1 - 1e-9).sum()))
-    return len(values) < ENOUGH_PROMPTS or fewest < ENOUGH_OUTCOMES
+def bounded_means(values: NDArray, least: float = 0) -> NDArray:
+    """[3, ...] mean, low and high of `values` [prompts, ...] from `least` to 1.
+
+    Each bound is a Bayesian bootstrap's, with one more prompt that stands for those not seen. Where all values are 0,
+    or all 1, it is a whole prompt at the end of the range, which gives Clopper and Pearson's bound. The more prompts
+    show the spread, the nearer it moves to the values seen, and the nearer its weight falls to a half.
+    """
+    alike = np.max([np.isclose(values, plain).sum(axis=0) for plain in (-1, 0, 1)], axis=0)
+    doubt = HALVES_DOUBT / (HALVES_DOUBT + len(values) - alike)
+    bounds = [values.mean(axis=0), -_upper_bound(-values, -least, doubt), _upper_bound(values, 1, doubt)]
+    return np.clip(bounds, least, 1) + 0.0  # never -0.0
 
 
-def over_prompts(values: NDArray, is_share: bool = True) -> Estimate:
-    """The mean of one value per prompt."""
-    if is_share and has_few_outcomes(values):
-        return binomial_interval(float(values.mean()), len(values))
-    return Estimate(*map(float, bootstrap(values)))
+def _upper_bound(values: NDArray, most: float, doubt: NDArray) -> NDArray:
+    """From the beta distribution with the bootstrap's mean and variance, which is exact for two distinct values."""
+    lowest, highest, weight = values.min(axis=0), values.max(axis=0), (1 + doubt) / 2
+    span = np.maximum(highest + doubt * (most - highest) - lowest, 1e-12)
+    scaled, total = (values - lowest) / span, len(values) + weight
+    mean, square = ((each.sum(axis=0) + weight) / total for each in (scaled, scaled**2))
+    size = mean * (1 - mean) * (total + 1) / (square - mean**2) - 1
+    return lowest + span * stats.beta.ppf(0.975, mean * size, (1 - mean) * size)
 
 
-def over_blocks(values: NDArray, trials_per_block: int | None = None, is_share: bool = True) -> Estimate:
-    """The mean of one value per block. Where it is a share of independent trials, say how many a block holds."""
-    share = float(values.mean())
-    if trials_per_block and min(share, 1 - share) * trials_per_block * len(values) < ENOUGH_OUTCOMES:
-        return binomial_interval(share, trials_per_block * len(values))
-    mean, low, high = map(float, t_interval(values))
-    return Estimate(mean, max(low, 0.0), min(high, 1.0) if is_share else high)
+def over_prompts(values: NDArray, least: float = 0) -> Estimate:
+    """The mean of one value per prompt: a share, or with `least` at -1 a difference of two."""
+    return Estimate(*bounded_means(values, least).tolist())
 
 
-def shares_over_prompts(values: NDArray) -> NDArray:
-    """[3, ...] `over_prompts` for every column of `values` [prompts, ...] at once."""
-    bounds = np.array(bootstrap(values))
-    for place in np.ndindex(values.shape[1:]):
-        if has_few_outcomes(values[:, *place]):
-            bounds[:, *place] = astuple(binomial_interval(float(bounds[0, *place]), len(values)))
-    return bounds.clip(0, 1)
+def unseen_in_blocks(value: float, blocks: int, trials_per_block: int) -> Estimate:
+    """Blocks that all agree leave room for a trial that often comes out the other way."""
+    margin = binomial_interval(0, blocks).high / trials_per_block
+    return Estimate(value, value - margin, value + margin)
+
+
+def over_blocks(values: NDArray, trials_per_block: int, least: float = 0) -> Estimate:
+    """As `over_prompts`, of one value per block, which so many independent trials decide."""
+    found = Estimate(*map(float, t_interval(values)))
+    return found.covering(unseen_in_blocks(found.value, len(values), trials_per_block)).within(least, 1)
+
+
+def rate_over_blocks(values: NDArray, trials_per_block: int, one_prompt: bool = False) -> Estimate:
+    """Of the share of each block's trials that succeed. Those of one prompt have one chance, so they are binomial."""
+    share, trials = float(values.mean()), trials_per_block * len(values)
+    if one_prompt or min(share, 1 - share) * trials < ENOUGH_OUTCOMES:
+        return binomial_interval(share, trials)
+    return over_blocks(values, trials_per_block)
 
 
 def over_units(values: NDArray, least: float, most: float) -> Estimate:
-    """The mean of two or more values that are not shares."""
-    bounds = bootstrap(values) if len(values) >= ENOUGH_PROMPTS else t_interval(values)
-    return Estimate(*np.clip(bounds, least, most).tolist())
-
-
-def paired_difference(differences: NDArray, by_blocks: bool) -> Estimate:
-    """Of two shares, from one difference per prompt or block."""
-    if by_blocks:
-        return Estimate(*np.clip(t_interval(differences), -1, 1).tolist())
-    return widened_if_few(Estimate(*map(float, bootstrap(differences))), differences)
-
-
-def widened_if_few(estimate: Estimate, per_prompt: NDArray, can_lose: bool = True) -> Estimate:
-    """Where few prompts gain or lose, the interval reaches as far as the binomial bounds of both allow."""
-    if not has_few_outcomes(abs(per_prompt)):
-        return estimate
-    gain, loss = (binomial_interval(float(each.clip(0, 1).mean()), len(each)) for each in (per_prompt, -per_prompt))
-    low, high = gain.low - loss.high * can_lose, gain.high - loss.low
-    return Estimate(estimate.value, min(estimate.low, low), max(estimate.high, high))
+    """The mean of values that are not shares."""
+    bounds = t_interval(values) if 1 < len(values) < ENOUGH_PROMPTS else bootstrap(values)
+    return Estimate(*map(float, bounds)).within(least, most)

@@ -75,13 +75,13 @@ def _best(study: Study) -> Table:
     for row in _rows(study):
         at = grid.index(row["temperature"])
         estimate = {key: values[at][row["k"] - 1] for key, values in study["pass_at_k"].items()}
-        chosen = "any" if row["tied"] == grid else f"{row['temperature']:g}"
+        chosen = f"{row['temperature']:g}"
         rows.append(
             [str(row["k"]), chosen, _span(row["tied"], grid) if len(row["tied"]) > 1 else "-", percent(estimate)]
         )
     caption = (
-        "Chosen on the selection split, and measured on the test split. Where any will do, pass@k is that of the "
-        "middle of the range or its smoothed peak."
+        "Chosen on the selection split, and measured on the test split. Of temperatures that cannot be told apart, "
+        "one with a far lower pass@1 is never chosen."
     )
     return Table("Best temperature for k samples", ["k", "best T", "cannot be told apart", "pass@k"], rows, caption)
 

@@ -55,18 +55,28 @@ def _findings(study: Study) -> Iterator[str]:
         # Another measure can make the whole gap, which must not pass for the temperature's doing.
         if names := [each["name"] + f", with {_rule(each)}" * (_rule(each) != _rule(saved)) for each in apart]:
             yield f"Its Brier score is clearly {word} than that of: {'; '.join(names)}."
-    if abstention := study["abstention"]:
-        rate, step, test = f"{abstention['max_error_rate']:.1%}", abstention["validation"], abstention["test"]
-        if step is None:
-            lowest = f"{abstention['lowest_error_rate']:.1%}"
-            yield f"No threshold met an error rate of {rate} on validation (at best {lowest}), so it always abstains."
-        else:
-            yield (
-                f"For an error rate of {rate} on validation, it abstains below {step['threshold']:.3g}. On test, in "
-                f"percent, it then answers {_percent(test['coverage'])}, with errors at {_percent(test['error_rate'])}."
-            )
-            if test["error_rate"] and test["error_rate"]["low"] > abstention["max_error_rate"]:
-                yield "That is clearly above the rate, so do not rely on it. It needs more validation questions."
+    if study["abstention"]:
+        yield from _abstention(study["abstention"])
+
+
+def _abstention(abstention: Study) -> Iterator[str]:
+    rate, step, test = f"{abstention['max_error_rate']:.1%}", abstention["validation"], abstention["test"]
+    if "lowest_error_bound" not in abstention:
+        yield "This study chose its threshold with no confidence bound. Calibrate again to see how it abstains now."
+    elif step is None:
+        yield (
+            f"No threshold can promise an error rate of {rate} with 95% confidence, so it always abstains. The lowest "
+            f"promise is {abstention['lowest_error_bound']:.1%}. More validation questions, or a set `measure` and "
+            "`fit_loss`, lower it."
+        )
+    if step:
+        yield (
+            f"For an error rate of at most {rate}, it abstains below {step['threshold']:.3g}, where validation had "
+            f"{step['error_rate']:.1%}. On test, in percent, it then answers {_percent(test['coverage'])}, with errors "
+            f"at {_percent(test['error_rate'])}."
+        )
+        if test["error_rate"] and test["error_rate"]["low"] > abstention["max_error_rate"]:
+            yield "That is clearly above the rate, so do not rely on it. For related questions, set `group_column`."
 
 
 def _methods(study: Study) -> Iterator[Table]:

@@ -1,25 +1,28 @@
 """Recall at matched precision, and its paired difference from the first sweep's."""
 
-from dataclasses import asdict, astuple
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..metrics.frontier import best_point, weights_at_precision
-from ..metrics.intervals import Estimate, bootstrap, jackknife, widened_if_few
+from ..metrics.frontier import most_recall, weights_at_precision
+from ..metrics.intervals import Estimate, jackknife, over_prompts, unseen_in_blocks, widened_bootstrap
 from .results import Run
+from .tables import recommended_point
 
 Sweep = dict[str, Any]
 
 
 def default_precision(sweeps: list[Run]) -> float:
-    """The baseline's floor, or else its precision where it has most recall. The test split has no say."""
+    """The baseline's floor, or else its precision at its recommended temperature, on the selection split."""
     baseline, *others = ((run.sweep or {}) for run in sweeps)
     comparable = [sweep for sweep in (baseline, *others) if sweep["comparison_key"] == baseline["comparison_key"]]
     # At a run's very highest precision, the test split would fall short half the time.
     within_reach = 0.9 * min(max(sweep["selection"]["precision"][: _peak(sweep) + 1]) for sweep in comparable)
-    return baseline["min_precision"] or min(baseline["selection"]["precision"][_peak(baseline)], within_reach)
+    chosen = zip(baseline["points"], baseline["selection"]["precision"], strict=True)
+    advised = next((precision for point, precision in chosen if point is recommended_point(baseline)), within_reach)
+    return baseline["min_precision"] or min(advised, within_reach)
 
 
 def match_precision(sweeps: list[Run], target: float) -> list[dict[str, Any]]:
@@ -36,7 +39,9 @@ def match_precision(sweeps: list[Run], target: float) -> list[dict[str, Any]]:
 
 
 def _peak(sweep: Sweep) -> int:
-    return best_point(np.array(sweep["selection"]["precision"]), np.array(sweep["selection"]["recall"]), 0) or 0
+    """Where a frontier ends. A lead within noise counts here: cutting one run short would fake a difference."""
+    precision, recall = (np.array(sweep["selection"][name]) for name in ("precision", "recall"))
+    return most_recall(precision, recall, np.arange(len(recall)))
 
 
 def _read_frontiers(sweeps: list[Sweep], target: float) -> dict[str, float] | None:
@@ -53,12 +58,16 @@ def _read_frontiers(sweeps: list[Sweep], target: float) -> dict[str, float] | No
         first, *second = (each[1] @ weights_at_precision(each[0], target) for each in np.split(mean, edges, axis=1))
         return np.asarray(first - sum(second))
 
-    by_prompt = sweeps[0]["unit"] == "prompt"
-    found = Estimate(*map(float, (bootstrap if by_prompt else jackknife)(np.concatenate(frontiers, axis=2), statistic)))
-    own, *baseline = (each[:, 1] @ weights_at_precision(each[:, 0].mean(axis=0), target) for each in frontiers)
-    if by_prompt:
-        found = widened_if_few(found, own - sum(baseline), can_lose=bool(baseline))
-    return asdict(Estimate(*np.clip(astuple(found), -len(baseline), 1).tolist()))
+    joined, least = np.concatenate(frontiers, axis=2), 1 - len(sweeps)
+    if sweeps[0]["unit"] == "prompt":  # resampling sees the interpolation vary, but not the prompts that are missing
+        found = Estimate(*widened_bootstrap(joined, statistic).tolist())
+        own, *baseline = (each[:, 1] @ weights_at_precision(each[:, 0].mean(axis=0), target) for each in frontiers)
+        unseen = over_prompts(own - sum(baseline), least)
+    else:
+        found = Estimate(*map(float, jackknife(joined, statistic)))
+        per_prompt = 1 if sweeps[0]["scoring"]["kind"] == "verifier" else sweeps[0]["budget"]
+        unseen = unseen_in_blocks(found.value, len(shared), sweeps[0]["num_prompts"]["test"] * per_prompt)
+    return asdict(found.covering(unseen).within(least, 1))
 
 
 def _frontier(sweep: Sweep, ids: list[Any]) -> NDArray:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .plotting import COLOURS, MARKERS, Picture, picture
 from .results import Run
-from .tables import recommended_point
+from .tables import headline_point, knows_temperature, temperature_text
 
 Styled = Sequence[tuple[Run, dict[str, Any]]]
 
@@ -27,10 +27,11 @@ def _pictures(styled: Styled) -> Iterator[Picture]:
     if sweeps := [(run, style) for run, style in styled if run.sweep and run.sweep["comparison_key"] == keys[0]]:
         caption = "Each point is a temperature, with 95% intervals. The ring marks the recommended one."
         yield picture("frontier", f"The precision-recall frontier. {caption}", lambda: _frontier(sweeps))
+    if known := [each for each in sweeps if knows_temperature(each[0].sweep or {})]:
         yield picture(
-            "temperature", "The same figures against temperature, with 95% bands.", lambda: _against_temperature(sweeps)
+            "temperature", "The same figures against temperature, with 95% bands.", lambda: _against_temperature(known)
         )
-    if curves := [each for each in sweeps if (recommended_point(each[0].sweep or {}) or {}).get("curve")]:
+    if curves := [each for each in sweeps if (headline_point(each[0].sweep or {}) or {}).get("curve")]:
         caption = "Precision-recall curves at the recommended temperature, with pointwise 95% bands."
         yield picture("curves", f"{caption} For reference texts they are pooled over prompts.", lambda: _curves(curves))
     if drifting := [each for each in styled if each[0].series("drift/chosen")]:
@@ -69,10 +70,12 @@ def _frontier(sweeps: Styled) -> Figure:
         )
         axes.plot(x[0], y[0], **style)
         for temperature, place in zip(_temperatures(sweep), zip(x[0], y[0], strict=True), strict=True):
-            if temperature == sweep["recommended_temperature"]:
+            if temperature is not None and temperature == sweep["recommended_temperature"]:
                 axes.plot(*place, "o", markersize=11, markerfacecolor="none", markeredgecolor=style["color"])
             if len(sweeps) == 1:  # with more, the labels would collide
-                axes.annotate(f"T = {temperature:g}", place, (7, 7), textcoords="offset points", fontsize=8)
+                axes.annotate(
+                    f"T = {temperature_text(temperature)}", place, (7, 7), textcoords="offset points", fontsize=8
+                )
     guide: dict[str, Any] = {"color": "#555555", "linewidth": 1}
     note: dict[str, Any] = {"color": "#555555", "fontsize": 9, "textcoords": "offset points"}
     if ceiling := 100 * (first["recall_ceiling"] or 0):
@@ -107,7 +110,7 @@ def _curves(sweeps: Styled) -> Figure:
     axes = figure.subplots()
     for run, style in sweeps:
         curve = {
-            key: 100 * np.array(values) for key, values in (recommended_point(run.sweep or {}) or {})["curve"].items()
+            key: 100 * np.array(values) for key, values in (headline_point(run.sweep or {}) or {})["curve"].items()
         }
         axes.plot(curve["recall"], curve["precision"], **style, markevery=6)
         # Each point lies on a ray of fixed slope, and so do its bounds.

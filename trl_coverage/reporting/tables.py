@@ -37,8 +37,23 @@ def label(name: str) -> str:
     return name
 
 
+def temperature_text(temperature: float | None) -> str:
+    return "unknown" if temperature is None else f"{temperature:g}"
+
+
+def knows_temperature(sweep: Mapping[str, Any]) -> bool:
+    """Samples made elsewhere may come without one. They are then the only point."""
+    return sweep["points"][0]["temperature"] is not None
+
+
 def recommended_point(sweep: Mapping[str, Any]) -> dict[str, Any] | None:
-    return next((point for point in sweep["points"] if point["temperature"] == sweep["recommended_temperature"]), None)
+    chosen = sweep["recommended_temperature"]
+    return next((point for point in sweep["points"] if chosen is not None and point["temperature"] == chosen), None)
+
+
+def headline_point(sweep: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The point that stands for a sweep, if one does."""
+    return recommended_point(sweep) if knows_temperature(sweep) else sweep["points"][0]
 
 
 def method(sweep: Mapping[str, Any]) -> str:
@@ -52,8 +67,8 @@ def method(sweep: Mapping[str, Any]) -> str:
         split = f"{prompts['test']} prompts with {sweep['budget']} samples each, with 95% intervals over prompts"
         other = f"{prompts['selection']} other prompts"
     return (
-        f"Precision is {scoring['precision']}; recall is {scoring['recall']}. Figures are percentages on {split}. "
-        f"The temperature was chosen on {other}."
+        f"Precision is {scoring['precision']}; recall is {scoring['recall']}. Figures are percentages on {split}."
+        + f" The temperature was chosen on {other}." * (recommended_point(sweep) is not None)
     )
 
 
@@ -61,12 +76,12 @@ def recommendations(sweeps: list[Run]) -> Table:
     rows = []
     for run in sweeps:
         sweep: Any = run.sweep
-        point = recommended_point(sweep)
+        point = headline_point(sweep)
         figures = point["figures"] if point else {}
-        chosen = f"{point['temperature']:g}" if point else "none"
+        chosen = temperature_text(point["temperature"]) if point else "none"
         floor = f"{100 * sweep['min_precision']:g}" if sweep["min_precision"] else "none"
         rows.append([run.name, floor, chosen, percent(figures.get("precision")), percent(figures.get("recall"))])
-    caption = "The temperature with most recall at or above the precision floor."
+    caption = "At or above the floor, precision is given up only for a clear gain in recall."
     return Table("Recommended temperature", ["run", "floor", "T", "precision", "recall"], rows, caption)
 
 
@@ -101,7 +116,8 @@ def by_temperature(name: str, sweep: Mapping[str, Any]) -> Iterator[Table]:
     marked = {at for at, point in enumerate(sweep["points"]) if point is recommended_point(sweep)}
     for group in groups:
         rows = [
-            [f"{p['temperature']:g}", *(percent(p["figures"].get(each)) for each in group)] for p in sweep["points"]
+            [temperature_text(p["temperature"]), *(percent(p["figures"].get(each)) for each in group)]
+            for p in sweep["points"]
         ]
         title, caption = (f"{name}, by temperature", method(sweep)) if group is groups[0] else ("", "")
         yield Table(title, ["T", *map(label, group)], rows, caption, marked)

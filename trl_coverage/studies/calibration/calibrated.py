@@ -15,8 +15,9 @@ from ...scoring.clusters import cluster_answers
 from ...scoring.entailment import Entailment
 from ..config import StudyConfig, holds_model
 from ..subject import Subject, commit_of
+from .abstention import Step, read_steps, threshold_for
 from .prompting import LONGEST_QUESTION, Content, Prompting, bare_question
-from .rules import Rule, rescaled, threshold_for
+from .rules import Rule, rescaled
 from .saving import CALIBRATION, CALIBRATION_FILE
 
 
@@ -27,26 +28,34 @@ class Answer(NamedTuple):
 
 
 class CalibratedModel:
-    def __init__(self, saved: Mapping[str, Any], model: Any, tokenizer: Any, entails: Entailment | None) -> None:
-        self.saved, self.entails, self.tau = saved, entails, saved["tau"]
+    def __init__(
+        self, saved: Mapping[str, Any], steps: list[Step], model: Any, tokenizer: Any, entails: Entailment | None
+    ) -> None:
+        self.saved, self.steps, self.entails, self.tau = saved, steps, entails, saved["tau"]
         self.prompting, self.rule = Prompting(**saved["prompting"]), Rule(saved["measure"], saved["alpha"])
         self.sampler = Sampler(
-            model, tokenizer, Decoding(**saved["decoding"] | {"stop": tuple(saved["decoding"]["stop"])})
+            model,
+            tokenizer,
+            Decoding(**saved["decoding"] | {"stop": tuple(saved["decoding"]["stop"])}),
+            chat=self.prompting.as_chat,
         )
         self.sampler.end_tokens = saved["identity"]["end_tokens"]
         self.abstain_at(saved["max_error_rate"])
 
     def abstain_at(self, max_error_rate: float | None) -> None:
-        """Use the lowest threshold that met this error rate on validation. With None, always answer."""
+        """Use the lowest threshold that keeps to this error rate, with 95% confidence. With None, always answer."""
         if max_error_rate is not None and not 0 <= max_error_rate <= 1:
             raise SetupError(f"`max_error_rate` is a share, from 0 to 1; got {max_error_rate}.")
-        steps = self.saved["thresholds"]
-        step = {"threshold": 0.0} if max_error_rate is None else threshold_for(steps, max_error_rate)
-        self.threshold = step["threshold"] if step else math.inf
-        if step is None:
+        if max_error_rate is None:
+            self.threshold = 0.0
+        elif step := threshold_for(self.steps, max_error_rate):
+            self.threshold = step.threshold
+        else:
+            self.threshold = math.inf
             warnings.warn(
-                f"No threshold met an error rate of {max_error_rate:.1%} on validation, so every answer is withheld. "
-                f"The lowest rate was {steps[-1]['error_rate']:.1%}.",
+                f"No threshold can promise an error rate of {max_error_rate:.1%}, so every answer is withheld. The "
+                f"lowest promise is {min(each.error_bound for each in self.steps):.1%}. More validation questions, or "
+                "a set `measure` and `fit_loss`, lower it: calibrate again.",
                 stacklevel=2,
             )
 
@@ -101,7 +110,7 @@ def load_calibrated(
     entails = None
     if nli := saved["nli_model"]:
         entails = Entailment(nli_model or nli["name"], model.device, None if nli_model else commit_of(nli["version"]))
-    return CalibratedModel(saved, model, tokenizer, entails)
+    return CalibratedModel(saved, read_steps(saved["thresholds"], file.parent), model, tokenizer, entails)
 
 
 def _subject(saved: Mapping[str, Any], file: Path, trust_remote_code: bool) -> Subject:

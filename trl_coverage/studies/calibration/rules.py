@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ...core.reasoning import after_reasoning
 from ...metrics.semantic import ALPHAS, MEASURES, WITH_ALPHA, ranked_answers
 
 
@@ -19,7 +20,7 @@ class Rule:
         """One answer for each meaning, with its confidence, best first."""
         mean_logprobs = [each["logprob"] / len(each["token_ids"]) for each in samples]
         ranked = ranked_answers(mean_logprobs, clusters, self.measure, self.alpha or 1)
-        return [(samples[at]["text"].strip(), confidence) for at, confidence in ranked]
+        return [(after_reasoning(samples[at]["text"]).strip(), confidence) for at, confidence in ranked]
 
 
 RULES = [Rule(measure, alpha) for measure in MEASURES for alpha in (ALPHAS if measure in WITH_ALPHA else [None])]
@@ -29,9 +30,3 @@ def rescaled(confidences: ArrayLike, knots: Sequence[Sequence[float]] | None) ->
     """Through an isotonic map, given as its inputs and its outputs."""
     values = np.asarray(confidences, dtype=np.float64)
     return values if knots is None else np.interp(values, knots[0], knots[1]).round(12)
-
-
-def threshold_for(steps: Sequence[Mapping[str, float]], max_error_rate: float) -> Mapping[str, float] | None:
-    """The step that answers most and still meets the rate."""
-    meeting = [step for step in steps if step["error_rate"] <= max_error_rate + 1e-12]
-    return max(meeting, key=lambda step: step["coverage"], default=None)

@@ -14,15 +14,15 @@ from ..memo import Memo
 from ..output import replacing_result, study_folder
 from ..setup import join_ranks, read_prompts
 from ..subject import Subject
+from .abstention import Step, abstention_steps, threshold_for
 from .config import CalibrationConfig
 from .evaluation import Evaluation
 from .findings import BASELINES, Method, compare_measures, compare_methods, notes_on
 from .fitting import fit_each_loss
 from .judging import GREEDY, Judge, Judged
 from .questions import Question, Splits, split_questions
-from .rules import threshold_for
 from .saving import describe, save_calibration
-from .selection import abstention_steps, best_loss, best_rule, brier_of
+from .selection import best_loss, best_rule, brier_of, rules_of
 
 
 def calibrate(config: CalibrationConfig) -> dict[str, Any] | None:
@@ -64,7 +64,9 @@ def _calibrate(config: CalibrationConfig, ranks: PartialState) -> dict[str, Any]
         return None
 
     saved = Method.chosen_on(validation, "fitted", fits[loss].tau, config.measure, config.isotonic)
-    steps = abstention_steps(*saved.on(validation))
+    answers, groups = validation.answers[saved.tau, saved.rule], [each.group for each in splits.validation]
+    candidates = len(fits) * len(rules_of(config.measure))
+    steps = abstention_steps(answers.confidence, answers.correct, groups, candidates, saved.knots)
     study = {
         "name": config.name,
         "source": config.model_name_or_path,
@@ -77,14 +79,14 @@ def _calibrate(config: CalibrationConfig, ranks: PartialState) -> dict[str, Any]
         **_test_results(config, splits, saved, steps, validation, test),
         "notes": [*notes_on(fits, saved, splits, test), *(judge.verifier.notes() if judge.verifier else ())],
     }
-    calibration = describe(config, subject, judge, splits, saved, steps)
+    calibration = describe(config, subject, judge, splits, saved, list(map(asdict, steps)))
     with replacing_result(config, STUDY_FILE, STUDY, study):
-        study["notes"] += save_calibration(config, calibration)
+        save_calibration(config, calibration)
     return study
 
 
 def _test_results(
-    config: CalibrationConfig, splits: Splits, saved: Method, steps: Any, validation: Judged, test: Judged
+    config: CalibrationConfig, splits: Splits, saved: Method, steps: list[Step], validation: Judged, test: Judged
 ) -> dict[str, Any]:
     evaluation, (confidence, correct) = Evaluation([each.group for each in splits.test]), saved.on(test)
     abstention = None
@@ -92,9 +94,10 @@ def _test_results(
         step = threshold_for(steps, config.max_error_rate)
         abstention = {
             "max_error_rate": config.max_error_rate,
-            "lowest_error_rate": steps[-1]["error_rate"],
-            "validation": step,
-            "test": step and evaluation.abstaining(confidence, correct, step["threshold"]),
+            "lowest_error_rate": min(each.error_rate for each in steps),
+            "lowest_error_bound": steps[-1].error_bound,
+            "validation": step and asdict(step),
+            "test": step and evaluation.abstaining(confidence, correct, step.threshold),
         }
     given = zip(splits.test, test.answers[saved.tau, saved.rule].texts, confidence, correct, strict=True)
     return {

@@ -10,7 +10,6 @@ from tqdm import tqdm
 
 from ...data.prompts import Prompt, fingerprint
 from ...errors import SetupError, refuse
-from ...metrics.frontier import best_point
 from ...sampling.index import SampleIndex
 from ...scoring.base import Samples, Scorer
 from ...scoring.table import score_prompts
@@ -18,10 +17,10 @@ from .budget import Outcomes, default_budgets, study_budgets
 from .config import SweepConfig
 from .design import Design, Split
 from .estimates import Blocks, figures_of, unit_values
+from .recommendation import Measured, recommend
 
 EXAMPLE_PROMPTS, EXAMPLE_SAMPLES = 3, 5
 HEADLINE = ("precision", "recall")
-NOTHING_TO_CHOOSE = "No sample of the selection split was right at any temperature, so none is chosen, for any budget."
 
 
 def analyse(
@@ -45,11 +44,10 @@ def analyse(
     if not (selection[0][0] and test[0][0]):
         raise SetupError(f"The verifier gave None for {left_out} prompts, which leaves a split with none.")
 
-    chosen_on = {name: np.array([unit_values(blocks, name).mean() for blocks in selection]) for name in HEADLINE}
-    any_hit = chosen_on["precision"].any() or chosen_on["recall"].any()
-    best = best_point(chosen_on["precision"], chosen_on["recall"], min_precision) if any_hit else None
+    chosen_on, reported = _measured(selection, design.budget), _measured(test, design.budget)
+    advice = recommend(temperatures, chosen_on, reported, min_precision, junk_can_hit=scorer.kind == "texts")
     by_budget = None
-    if scorer.kind == "verifier" and any_hit and len(temperatures) > 1:
+    if scorer.kind == "verifier" and advice.is_informed and len(temperatures) > 1:
         outcomes = partial(_outcomes, temperatures=temperatures, read=read, with_scores=config.slopes == "score")
         budgets = sorted(set(config.budgets or default_budgets(design.budget)))
         by_budget = study_budgets(
@@ -71,14 +69,14 @@ def analyse(
         "num_blocks": len(design.test.blocks),
         "comparison_key": _comparison_key(scorer, design),
         "min_precision": min_precision,
-        "recommended_temperature": None if best is None else temperatures[best],
-        "selection": {name: values.tolist() for name, values in chosen_on.items()},
+        "recommended_temperature": None if advice.place is None else temperatures[advice.place],
+        "selection": {name: getattr(chosen_on, name).mean(axis=0).tolist() for name in HEADLINE},
         "points": points,
         "units": {
             "ids": list(design.test.blocks)
             if design.by_blocks
             else [i for i, s in test[0][0].items() if "recall" in s],
-            **{name: np.column_stack([unit_values(blocks, name) for blocks in test]).tolist() for name in HEADLINE},
+            **{name: getattr(reported, name).tolist() for name in HEADLINE},
         },
         "examples": [
             _example(prompt, t, read(t, design.test.blocks[0], prompt), blocks[0][prompt.id].get("accepted"))
@@ -87,11 +85,17 @@ def analyse(
         ],
         "by_budget": by_budget,
         "notes": [
-            *(_cautions(points, best, min_precision) if any_hit else [NOTHING_TO_CHOOSE]),
+            *advice.notes,
+            *([] if advice.place is None else _cautions(points, advice.place, min_precision)),
             *notes,
             *scorer.notes(),
         ],
     }
+
+
+def _measured(scored: Sequence[Blocks], budget: int) -> Measured:
+    precision, recall = (np.column_stack([unit_values(blocks, name) for blocks in scored]) for name in HEADLINE)
+    return Measured(precision, recall, samples=budget * sum(map(len, scored[0])))
 
 
 def _outcomes(
@@ -151,11 +155,7 @@ def _example(prompt: Prompt, temperature: float, samples: Samples, accepted: NDA
     return {"prompt": str(prompt), "temperature": temperature, "texts": texts, "accepted": verdicts}
 
 
-def _cautions(points: list[dict[str, Any]], best: int | None, min_precision: float) -> list[str]:
-    if best is None:
-        return [
-            f"No temperature reached a precision of {min_precision:.1%} on the selection split: none is recommended."
-        ]
+def _cautions(points: list[dict[str, Any]], best: int, min_precision: float) -> list[str]:
     figures, cautions = points[best]["figures"], []
     if figures["precision"]["value"] < min_precision:
         cautions.append("On the test split, precision at the recommended temperature is below the floor.")

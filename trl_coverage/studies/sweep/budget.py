@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from ...metrics.budget import best_temperature, contenders, turn_temperature
 from ...metrics.conditions import UNKNOWN, Mean, all_positive, kernel_range
-from ...metrics.intervals import over_blocks, paired_difference, shares_over_prompts
+from ...metrics.intervals import Estimate, bounded_means, over_blocks, over_prompts
 from ...metrics.precision_recall import all_fail, pass_table
 from ...metrics.schedules import best_schedule, schedule_pass
 from .conditions import check_conditions
+from .estimates import pass_over_blocks
 
-BUDGETS_AT_ONCE = 16  # the bootstrap holds all its draws of these
+BUDGETS_AT_ONCE = 16  # each takes a value for every prompt and temperature
 
 
 @dataclass(frozen=True)
@@ -41,16 +42,22 @@ class Outcomes:
         return pass_table(self.n, self.solved, [k])[..., 0].mean(axis=1)
 
     def every_pass_at(self) -> Iterator[NDArray]:
-        """[units, T, K] for k = 1 to n, some at a time."""
+        """[units, T] for k = 1 to n."""
         so_far = np.ones((*self.solved.shape, 1))
         for start in range(0, self.n, BUDGETS_AT_ONCE):
             size = min(BUDGETS_AT_ONCE, self.n - start)
             so_far = so_far[..., -1:] * all_fail(self.n - start, self.solved, size)[..., 1:]
-            yield 1 - so_far.mean(axis=1)
+            yield from (1 - so_far.mean(axis=1)).transpose(2, 0, 1)
 
     def of_schedule(self, schedule: NDArray) -> NDArray:
         """[units]."""
         return schedule_pass(self.n, self.solved, schedule).mean(axis=1)
+
+    def difference(self, gaps: NDArray, k: int) -> Estimate:
+        """Of two ways to spend k samples, from their gap [units] in pass@k."""
+        if self.by_blocks:
+            return over_blocks(gaps, self.accepted.shape[1] * (self.n // k), least=-1)
+        return over_prompts(gaps, least=-1)
 
 
 def default_budgets(n: int) -> list[int]:
@@ -62,14 +69,13 @@ def study_budgets(
 ) -> dict[str, Any]:
     """`pass_at_k` [T, n] and `best` [n] cover every k. The rest is for the `budgets` alone."""
     grid, places, best = np.array(temperatures), [], []
-    for k, values in enumerate((each for part in selection.every_pass_at() for each in part.transpose(2, 0, 1)), 1):
+    precision = selection.pass_at(1).mean(axis=0)
+    for k, values in enumerate(selection.every_pass_at(), 1):
         tied = contenders(values)
-        places.append(best_temperature(grid, values, tied))
+        places.append(best_temperature(grid, values, tied, precision))
         best.append({"k": k, "temperature": temperatures[places[-1]], "tied": grid[tied].tolist()})
     chosen = {k: places[k - 1] for k in budgets}
-    bounds = np.concatenate([_with_intervals(part, test) for part in test.every_pass_at()], axis=2)
-    if test.by_blocks:  # pass@1 is a share of samples, and not of prompts
-        bounds[:, :, 0] = _over_blocks(test.pass_at(1), test.accepted.shape[1] * test.n)
+    bounds = np.stack([_with_intervals(values, k, test) for k, values in enumerate(test.every_pass_at(), 1)], axis=2)
     accepted, scores = _by_task(selection, test)
     return {
         "temperatures": list(temperatures),
@@ -83,13 +89,11 @@ def study_budgets(
     }
 
 
-def _with_intervals(values: NDArray, test: Outcomes) -> NDArray:
-    """[3, T, K] value, low and high."""
-    return _over_blocks(values, test.accepted.shape[1]) if test.by_blocks else shares_over_prompts(values)
-
-
-def _over_blocks(values: NDArray, trials: int) -> NDArray:
-    return np.apply_along_axis(lambda each: astuple(over_blocks(each, trials)), 0, values)
+def _with_intervals(values: NDArray, k: int, test: Outcomes) -> NDArray:
+    """[3, T] value, low and high of pass@k."""
+    if not test.by_blocks:
+        return bounded_means(values)
+    return np.transpose([astuple(pass_over_blocks(each, test.accepted.shape[1], test.n, k)) for each in values.T])
 
 
 def _by_task(selection: Outcomes, test: Outcomes) -> tuple[NDArray, NDArray | None]:
@@ -114,7 +118,7 @@ def _schedule(k: int, single: int, selection: Outcomes, test: Outcomes, grid: Se
     failure = (selection.n - selection.solved.reshape(-1, len(grid)) + 0.5) / (selection.n + 1)
     schedule, proven = best_schedule(failure, k, most=[k if t else 1 for t in grid])  # greedy samples are copies
     mixed, used = test.of_schedule(schedule), [at for at in np.argsort(-schedule, kind="stable") if schedule[at]]
-    gain = None if used == [single] else paired_difference(mixed - test.pass_at(k)[:, single], test.by_blocks)
+    gain = None if used == [single] else test.difference(mixed - test.pass_at(k)[:, single], k)
     pair = len(used) > 1 and {
         "temperatures": sorted(grid[at] for at in used[:2]),
         "verdict": _mixing(k, used[:2], test),
@@ -155,7 +159,7 @@ def _turn(entropies: NDArray | None, test: Outcomes, grid: NDArray, chosen: dict
         values = test.pass_at(k)
         top = int(values.mean(axis=0).argmax())
         lost = {
-            name: None if at == top else asdict(paired_difference(values[:, top] - values[:, at], test.by_blocks))
+            name: None if at == top else asdict(test.difference(values[:, top] - values[:, at], k))
             for name, at in [("ours_gives_up", ours), ("turn_gives_up", nearest)]
         }
         rows.append({"k": k, "ours": float(grid[ours]), **lost})

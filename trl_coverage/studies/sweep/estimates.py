@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...metrics.intervals import Estimate, bootstrap, over_blocks, over_prompts, t_interval
+from ...metrics.intervals import (
+    Estimate,
+    over_blocks,
+    over_prompts,
+    over_units,
+    rate_over_blocks,
+    t_interval,
+    widened_bootstrap,
+)
 from ...metrics.precision_recall import f_beta
 from ...scoring.base import Scorer, Scores, recall_of
 from ...scoring.table import figure_names
@@ -35,7 +43,7 @@ def figures_of(blocks: Blocks, scorer: Scorer, budget: int) -> dict[str, Any]:
 
     values = unit_values(blocks, "curve")
     if len(blocks) == 1:
-        bounds = np.array(bootstrap(values, curve_and_scores))
+        bounds = widened_bootstrap(values, curve_and_scores).clip(0, 1)
     else:
         bounds = np.array(t_interval(np.array([curve_and_scores(each) for each in values]))).clip(0, 1)
     if "f_8" not in figures:  # only a pooled curve exists
@@ -48,13 +56,20 @@ def figures_of(blocks: Blocks, scorer: Scorer, budget: int) -> dict[str, Any]:
 
 
 def _estimate(blocks: Blocks, name: str, budget: int) -> Estimate:
-    values, is_share = unit_values(blocks, name), name != "pooled_density"
+    values, prompts = unit_values(blocks, name), len(blocks[0])
+    if name == "pooled_density":
+        return over_units(values, 0, np.inf)
     if len(blocks) == 1:
-        return over_prompts(values, is_share)
-    prompts = len(blocks[0])
+        return over_prompts(values)
+    if name == "recall" and "pass_at_1" in figure_names(blocks[0]):
+        name = f"pass_at_{budget}"
     if name in ("precision", "cut_off", "pass_at_1"):
-        return over_blocks(values, trials_per_block=prompts * budget)
-    is_pass_rate = name.removeprefix("pass_at_").isdecimal() or (
-        name == "recall" and "pass_at_1" in figure_names(blocks[0])
-    )
-    return over_blocks(values, prompts if is_pass_rate or (not values.any() and is_share) else None, is_share)
+        return rate_over_blocks(values, prompts * budget, one_prompt=prompts == 1)
+    if name.removeprefix("pass_at_").isdecimal():
+        return pass_over_blocks(values, prompts, budget, int(name.removeprefix("pass_at_")))
+    return over_blocks(values, prompts * budget) if values.any() else rate_over_blocks(values, prompts)
+
+
+def pass_over_blocks(values: NDArray, prompts: int, n: int, k: int) -> Estimate:
+    """Of pass@k from n samples a prompt, which is at least as sure as n // k separate tries of each."""
+    return rate_over_blocks(values, prompts * (n // k), one_prompt=prompts == 1 and k in (1, n))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ...data.prompts import Prompt
 from ...errors import SetupError
-from ...metrics.intervals import Estimate, over_prompts, over_units, shares_over_prompts
+from ...metrics.intervals import Estimate, bounded_means, over_prompts, over_units
 from ...metrics.ratings import spearman
 from ...metrics.reshape import PER_RESPONSE, SIGNAL
 from ...sampling.index import SampleIndex
@@ -120,7 +120,7 @@ def _onset(points: list[dict[str, Any]]) -> tuple[float | None, str]:
 def _correlations(by_prompt: NDArray) -> dict[str, Any]:
     """The temperature itself comes last: a signal that does not beat it says nothing about a single text."""
     names = [*PER_RESPONSE, "temperature"]
-    bounds = 2 * shares_over_prompts((by_prompt + 1) / 2) - 1  # as shares, so that a few that agree give no certainty
+    bounds = bounded_means(by_prompt, least=-1)
     estimates = {name: asdict(Estimate(*each)) for name, each in zip(names, bounds.T.tolist(), strict=True)}
     return {"num_prompts": len(by_prompt), "spearman": estimates}
 
