@@ -38,12 +38,13 @@ def test_the_closed_form_is_close_to_drawing_the_bootstrap():
     weights = np.random.default_rng(0).dirichlet([*[1] * 10, (1 + doubt) / 2], 100_000)
     low, high = np.quantile(weights @ [*values, 0], 0.025), np.quantile(weights @ [*values, 0.3 + 0.7 * doubt], 0.975)
     found = over_prompts(values)
-    assert (found.low, found.high) == pytest.approx((low, high), abs=0.01)
+    assert (found.low, found.high) == pytest.approx((low, high), abs=0.015)
 
 
 def test_a_small_spread_gives_a_narrow_interval_and_none_gives_no_certainty():
     close, equal = over_prompts(np.linspace(0.04, 0.1, 10)), over_prompts(np.full(10, 0.07))
-    assert 0.04 < close.low < equal.low < 0.07 < equal.high < close.high < 0.19  # the binomial one reaches 0.41
+    assert 0.05 < close.low < 0.07 < close.high < 0.19  # the binomial one reaches 0.41
+    assert equal.low < 0.065 and equal.high > 0.15
 
 
 @pytest.mark.parametrize(

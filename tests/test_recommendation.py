@@ -41,7 +41,7 @@ def test_precision_is_given_up_only_for_a_clear_gain(gained, place, floor):
 def test_a_gain_that_costs_little_is_taken_and_of_two_clear_gains_the_more_precise():
     assert advised(COOL, [1, *COOL[1:-3], 7, 7, 7]).place == 1
     assert advised(COOL, gaining(8, right=6), gaining(9)).place == 1
-    assert advised(COOL, gaining(8, right=6), gaining(9), floor=0.4).place == 0
+    assert advised(COOL, gaining(8, right=6), gaining(9), floor=0.45).place == 0
 
 
 @pytest.mark.parametrize(

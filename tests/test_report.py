@@ -1,6 +1,7 @@
 """`trl-coverage report`, and the demo that ends on it."""
 
 import json
+import re
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from scipy import stats
 
 from trl_coverage.cli.demo import Size, demonstrate
 from trl_coverage.cli.main import main
+from trl_coverage.reporting.tables import DRIFT_KEYS
 from trl_coverage.studies.sweep.config import SweepConfig
 from trl_coverage.studies.sweep.run import run_sweep
 from trl_coverage.tasks.multiplication import Multiplication
@@ -30,7 +32,10 @@ def swept(name, hits, prompts=60, blocks=1, junk="junk", **settings):
             for block in range(blocks):
                 valid, distinct = hits(prompt + block, temperature)
                 texts = [junk] * (10 - valid) + [ANSWERS[at % distinct] for at in range(valid)]
-                rows += [{"prompt": f"{prompt} {junk}", "temperature": temperature, "text": text} for text in texts]
+                rows += [
+                    {"prompt": f"{prompt} {junk}", "temperature": temperature, "text": text, "sample_index": at}
+                    for at, text in enumerate(texts, 10 * block)
+                ]
     references = [{"prompt": f"{prompt} {junk}", "references": ANSWERS} for prompt in range(prompts)]
     files = {
         "samples_file": write_jsonl("samples.jsonl", rows),
@@ -132,6 +137,33 @@ def test_drift_curves_and_sweeps_share_a_report_and_reach_wandb(tiny, wandb_fold
         **sweep["points"][0]["figures"]["precision"],
     }
     assert "drift.path" in logged.history[0]
+
+
+def test_samples_without_a_temperature_are_shown_and_compared_but_none_is_recommended(capsys):
+    rows = [{"prompt": f"{n}?", "text": text, "references": ANSWERS} for n in range(20) for text in "bcz"]
+    for name, known in [("unknown", {}), ("known", {"temperature": 1})]:
+        file = write_jsonl(f"{name}.jsonl", [row | known for row in rows])
+        run_sweep(SweepConfig(samples_file=file, output_dir=name, scoring="answers"))
+    matched("unknown")
+    page = Page("runs/report/report.html")
+    assert "T = unknown" in page.text and "was chosen on" not in page.text and len(page.sources) == 2
+    assert re.search(r"unknown +none +unknown +66.7", capsys.readouterr().out)
+    assert matched("unknown", "known")[1]["difference"]["value"] == 0
+
+
+def test_each_evaluation_set_has_its_own_row(capsys):
+    figures = {"precision": 0.5, "recall": 0.25, "pooled_precision": 0.1, "pooled_recall": 0.1}
+    coverage = {f"eval_{name}_{key}": value for name in ("maths", "human") for key, value in figures.items()}
+    drift = {f"drift/{name}{key}": x for name, x in [("", 0), ("a/", 2), ("b/c/", -2)] for key in DRIFT_KEYS}
+    Path("run").mkdir()
+    Path("run/trainer_state.json").write_text(json.dumps({"log_history": [{"step": 3} | e for e in (coverage, drift)]}))
+    matched("run")
+    assert re.findall(r"run \((.*)\) +3 +(\S+) +(\S+)", capsys.readouterr().out) == [
+        ("a", "2", "2"),
+        ("b/c", "-2", "-2"),
+        ("maths", "50.0", "25.0"),
+        ("human", "50.0", "25.0"),
+    ]
 
 
 def test_a_folder_with_nothing_to_report_is_refused(capsys):

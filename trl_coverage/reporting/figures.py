@@ -1,6 +1,6 @@
 """The figures that compare runs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
@@ -34,7 +34,7 @@ def _pictures(styled: Styled) -> Iterator[Picture]:
     if curves := [each for each in sweeps if (headline_point(each[0].sweep or {}) or {}).get("curve")]:
         caption = "Precision-recall curves at the recommended temperature, with pointwise 95% bands."
         yield picture("curves", f"{caption} For reference texts they are pooled over prompts.", lambda: _curves(curves))
-    if drifting := [each for each in styled if each[0].series("drift/chosen")]:
+    if drifting := _by_set(styled, Run.drift_sets):
         panels = {
             "drift/chosen": "Chosen reward",
             "drift/rejected": "Rejected reward",
@@ -43,9 +43,18 @@ def _pictures(styled: Styled) -> Iterator[Picture]:
         yield picture(
             "drift", "Implicit rewards on each run's fixed probe of pairs.", lambda: _against_steps(drifting, panels)
         )
-    if measured := [each for each in styled if each[0].series("eval_recall")]:
+    if measured := _by_set(styled, Run.coverage_sets):
         panels = {"eval_precision": "Precision", "eval_recall": "Recall"}
         yield picture("training", "Precision and recall during training.", lambda: _against_steps(measured, panels))
+
+
+def _by_set(styled: Styled, sets_of: Callable[[Run], list[Run]]) -> Styled:
+    """A run keeps its colour, and its sets differ by line and marker."""
+    return [
+        (each, style | {"linestyle": line} | ({"marker": marker} if line != "-" else {}))
+        for run, style in styled
+        for each, line, marker in zip(sets_of(run), cycle(["-", "--", ":", "-."]), cycle(MARKERS))
+    ]
 
 
 def _bounds(sweep: Any, name: str) -> NDArray:

@@ -47,8 +47,8 @@ def build_report(runs: list[Run], precisions: Sequence[float] = ()) -> Report:
             for run in sweeps
             if run.name not in {row["run"] for row in matched}
         ]
-    for key, table in [("drift/chosen", tables.final_drift), ("eval_recall", tables.final_coverage)]:
-        if having := [run for run in runs if run.series(key)]:
+    for sets_of, table in [(Run.drift_sets, tables.final_drift), (Run.coverage_sets, tables.final_coverage)]:
+        if having := [each for run in runs for each in sets_of(run)]:
             summary.append(table(having))
     own = {run.name: run.notes for run in runs if run.sweep or run.incoherence or run.calibration}
     for note in dict.fromkeys(note for each in own.values() for note in each):

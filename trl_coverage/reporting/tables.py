@@ -8,6 +8,7 @@ from .results import Run
 
 _LABELS = {"f_8": "F₈", "f_1_8": "F₁/₈", "_minus_": " - ", "pass_at_": "pass@", "_": " "}
 _MAIN = ("precision", "recall", "cut_off")
+FIXED_FIGURES = ("human_", "ideal_")  # no temperature moves these
 DRIFT_KEYS = ("chosen", "rejected", "chosen_p10", "chosen_below_zero", "chosen_per_token", "calibration_error")
 
 
@@ -107,7 +108,7 @@ def matched(rows: list[dict[str, Any]]) -> Table:
 def by_temperature(name: str, sweep: Mapping[str, Any]) -> Iterator[Table]:
     """The main figures first, then the others, four to a table."""
     names = list(dict.fromkeys(figure for point in sweep["points"] for figure in point["figures"]))
-    fixed = [figure for figure in names if figure.startswith(("human_", "ideal_"))]  # no temperature moves these
+    fixed = [figure for figure in names if figure.startswith(FIXED_FIGURES)]
     others = [figure for figure in names if figure not in (*_MAIN, *fixed)]
     groups = [
         [figure for figure in _MAIN if figure in names],

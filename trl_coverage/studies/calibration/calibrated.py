@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ...data.prompts import prompt_key
 from ...errors import SetupError
+from ...sampling.prompting import with_open_block
 from ...sampling.sampler import Sampler
 from ...sampling.settings import Decoding, Request
 from ...scoring.clusters import cluster_answers
@@ -32,6 +33,7 @@ class CalibratedModel:
         self, saved: Mapping[str, Any], steps: list[Step], model: Any, tokenizer: Any, entails: Entailment | None
     ) -> None:
         self.saved, self.steps, self.entails, self.tau = saved, steps, entails, saved["tau"]
+        self.tokenizer = tokenizer
         self.prompting, self.rule = Prompting(**saved["prompting"]), Rule(saved["measure"], saved["alpha"])
         self.sampler = Sampler(
             model,
@@ -76,7 +78,10 @@ class CalibratedModel:
             Request(at, encoded[at], keys[at], self.tau, n) for at in self.sampler.order(encoded) for n in range(count)
         )
         drawn = {(each.prompt_index, each.sample_index): each for batch in self.sampler.run(requests) for each in batch}
-        samples = [[vars(drawn[at, n]) for n in range(count)] for at in range(len(prompts))]
+        samples = [
+            [vars(with_open_block(drawn[at, n], ids, self.tokenizer)) for n in range(count)]
+            for at, ids in enumerate(encoded)
+        ]
         asked = [each.strip()[-LONGEST_QUESTION:] for each in questions] if questions else map(bare_question, prompts)
         items = [(text, [each["text"] for each in own]) for text, own in zip(asked, samples, strict=True)]
         clusters = cluster_answers(items, self.entails)

@@ -85,7 +85,7 @@ def notes_on(fits: Mapping[str, Fit], saved: Method, splits: Splits, test: Judge
             "answers with `num_shots`."
         )
     if test.empty[saved.tau] > WORTH_A_NOTE:
-        yield f"{test.empty[saved.tau]:.0%} of the samples are empty. Check `stop`; a chat model needs `as_chat: true`."
+        yield f"{test.empty[saved.tau]:.0%} of the samples are empty. Check `stop` and `prompt_format`."
     if any(each.prompt.template_kwargs != splits.validation[0].prompt.template_kwargs for each in splits.test):
         yield "The rows differ in `tools` or `chat_template_kwargs`. The saved calibration always uses one row's."
     if len(splits.validation) < FEW_QUESTIONS:

@@ -12,7 +12,7 @@ from ...sampling.index import SampleIndex
 from ..drawing import Drawing
 from ..memo import Memo
 from ..output import replacing_result, study_folder
-from ..setup import join_ranks, read_prompts
+from ..setup import join_ranks
 from ..subject import Subject
 from .abstention import Step, abstention_steps, threshold_for
 from .config import CalibrationConfig
@@ -20,7 +20,7 @@ from .evaluation import Evaluation
 from .findings import BASELINES, Method, compare_measures, compare_methods, notes_on
 from .fitting import fit_each_loss
 from .judging import GREEDY, Judge, Judged
-from .questions import Question, Splits, split_questions
+from .questions import Question, Splits, read_questions
 from .saving import describe, save_calibration
 from .selection import best_loss, best_rule, brier_of, rules_of
 
@@ -38,7 +38,7 @@ def calibrate(config: CalibrationConfig) -> dict[str, Any] | None:
 
 def _calibrate(config: CalibrationConfig, ranks: PartialState) -> dict[str, Any] | None:
     with ranks.main_process_first():
-        splits = split_questions(read_prompts(config), config)
+        config, splits = read_questions(config)
         subject, judge = Subject(config, splits.prompting.as_chat, ranks), Judge(config, ranks.device)
     for question in (*splits.fit, *splits.validation, *splits.test):
         subject.encode(question.prompt)  # one that is too long must not wait for its split's turn

@@ -17,6 +17,7 @@ from ...metrics.intervals import (
     widened_bootstrap,
 )
 from ...metrics.precision_recall import f_beta
+from ...reporting.tables import FIXED_FIGURES
 from ...scoring.base import Scorer, Scores, recall_of
 from ...scoring.table import figure_names
 
@@ -61,6 +62,8 @@ def _estimate(blocks: Blocks, name: str, budget: int) -> Estimate:
         return over_units(values, 0, np.inf)
     if len(blocks) == 1:
         return over_prompts(values)
+    if name.startswith(FIXED_FIGURES):  # of the references alone, so the same in every block
+        return Estimate(*map(float, t_interval(values)))
     if name == "recall" and "pass_at_1" in figure_names(blocks[0]):
         name = f"pass_at_{budget}"
     if name in ("precision", "cut_off", "pass_at_1"):
