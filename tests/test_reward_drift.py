@@ -1,13 +1,15 @@
 """`RewardDriftCallback`, on our trainer and on a stock one."""
 
 import copy
+import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import wandb
 from datasets import Dataset
-from transformers import EarlyStoppingCallback
+from transformers import EarlyStoppingCallback, TrainerCallback
 from trl import DPOConfig, DPOTrainer
 
 from trl_coverage import RewardDriftCallback
@@ -118,6 +120,49 @@ def test_a_dip_shorter_than_the_patience_does_not_alert(tiny, caplog):
     trainer.add_callback(Dips(trainer, steps=1, patience=3, threshold=-1e9))
     trainer.train()
     assert "Reward drift at step 6" in caplog.text
+
+
+def opposed_sets():
+    alike = Dataset.from_list(ROWS[:8])
+    return {"alike": alike, "opposed": alike.rename_columns({"chosen": "rejected", "rejected": "chosen"}).take(3)}
+
+
+def test_each_evaluation_set_has_its_own_figures_and_alert(tiny, caplog):
+    trainer = dpo(tiny, ROWS[:8], eval_dataset=opposed_sets(), learning_rate=1e-3)
+    trainer.train()
+    trainer.save_model("result")
+    policy, reference = oracle.load64("result"), oracle.load64(tiny)
+    for name, rows in opposed_sets().items():
+        expected = 0.1 * np.mean([oracle.log_ratios(policy, reference, row)[0].item() for row in rows])
+        assert logged(trainer, f"drift/{name}/chosen")[-1] == pytest.approx(expected, rel=1e-3)
+    assert logged(trainer, "drift/chosen")[-1] > 0, "over all pairs, the fall is hidden"
+    assert caplog.text.count("Reward drift") == caplog.text.count("responses of `opposed`") == 1
+
+
+@pytest.mark.parametrize("drift_steps", [1, 100])
+def test_a_run_that_is_stopped_early_while_drifted_alerts(tiny, caplog, drift_steps):
+    class Stop(TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            control.should_training_stop = True
+
+    settings = {"learning_rate": 1e-3, "max_steps": 50, "drift_steps": drift_steps, "callbacks": [Stop()]}
+    dpo(tiny, ROWS[:8], eval_dataset=opposed_sets()["opposed"], **settings).train()
+    assert caplog.text.count("Reward drift at step 1") == 1
+
+
+@pytest.mark.parametrize("stored_by_set", [False, True])
+def test_several_sets_resume_with_their_pairs_and_streaks(tiny, caplog, stored_by_set):
+    settings = {"save_strategy": "steps", "save_steps": 2, "drift_patience": 4, "drift_num_pairs": 12, **ALWAYS_DRIFTED}
+    with pytest.raises(Killed):
+        dpo(tiny, ROWS, eval_dataset=opposed_sets(), callbacks=[KillAfter(2)], **settings).train()
+    path = Path("out/checkpoint-2/trainer_state.json")
+    state = json.loads(path.read_text())
+    assert state["stateful_callbacks"]["trl_coverage/drift"]["num_pairs"] == 12
+    if not stored_by_set:
+        del state["stateful_callbacks"]["trl_coverage/drift"]["sets"]
+        path.write_text(json.dumps(state))
+    dpo(tiny, ROWS, eval_dataset=opposed_sets(), **settings).train(resume_from_checkpoint=True)
+    assert caplog.text.count("Reward drift") == caplog.text.count("Reward drift at step 3") == 2
 
 
 def test_the_alert_can_stop_the_run_at_a_checkpoint(tiny, tmp_path):

@@ -3,7 +3,7 @@
 import inspect
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from types import SimpleNamespace
 from typing import Any
 
@@ -23,17 +23,38 @@ REFERENCE_KEYS = ("ref_chosen_logps", "ref_rejected_logps")
 REWARDS_KEY = "target_rewards"
 
 
+Call = dict[str, Any]  # a batch, or the keywords of a forward pass
+
+_ABSENT = object()
+_swaps: dict[tuple[int, str], dict[object, object]] = {}  # for each attribute: its own value, then each open swap's
+
+
 @contextmanager
-def swapped(target: Any, **values: Any) -> Iterator[None]:
-    """Set attributes for the length of a block."""
-    before = {name: getattr(target, name) for name in values}
-    try:
+def swapped(target: object, **values: object) -> Iterator[None]:
+    """Set attributes for the length of a block. Blocks may overlap, and end in any order."""
+    with ExitStack() as swaps:
         for name, value in values.items():
-            setattr(target, name, value)
+            swaps.enter_context(_swapped_one(target, name, value))
+        yield
+
+
+@contextmanager
+def _swapped_one(target: object, name: str, value: object) -> Iterator[None]:
+    before, was_own = getattr(target, name), name in vars(target)
+    setattr(target, name, value)
+    only_inherited = not was_own and name in vars(target)  # from its class, or from the model that it wraps
+    held, mine = _swaps.setdefault((id(target), name), {None: _ABSENT if only_inherited else before}), object()
+    held[mine] = value
+    try:
         yield
     finally:
-        for name, value in before.items():
-            setattr(target, name, value)
+        del held[mine]
+        if len(held) == 1:
+            del _swaps[id(target), name]
+        if (latest := next(reversed(held.values()))) is _ABSENT:
+            delattr(target, name)
+        else:
+            setattr(target, name, latest)
 
 
 class HeadTap:
@@ -156,6 +177,13 @@ def credit_method(trainer: Any, name: str, tag: str, paper: Mapping[str, str]) -
     trainer._name, trainer._paper = name, paper
     trainer._tag_names = [*trainer._tag_names, "trl-coverage", tag]
     trainer.model.add_model_tags(trainer._tag_names)
+
+
+def withdraw_credit(trainer: Any) -> None:
+    """Undo `credit_method`."""
+    ours = set(trainer._tag_names) - set(type(trainer)._tag_names)
+    del trainer._name, trainer._paper, trainer._tag_names
+    trainer.model.model_tags[:] = [tag for tag in trainer.model.model_tags if tag not in ours]
 
 
 def count_tokens_per_step(trainer: Any) -> None:

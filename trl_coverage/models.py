@@ -1,12 +1,16 @@
 """Finding a model's parts, whether its name is that of a whole model or of an adapter."""
 
+import re
 from typing import Any
 
-from peft import PeftConfig
+from peft import PeftConfig, load_peft_weights
+from torch.nn import Module
 from transformers import AutoConfig, PreTrainedModel
 from transformers.utils import find_adapter_config_file, has_file
 
 from .errors import SetupError
+
+_NOISE_RATE = re.compile(r"dropout|pdrop|layerdrop|jitter_noise")
 
 
 def saved_adapter(name_or_path: str, revision: str | None = None) -> PeftConfig | None:
@@ -43,11 +47,32 @@ def tokenizer_of(processor: Any) -> Any:
     return getattr(processor, "tokenizer", processor)
 
 
-def fit_vocabulary(base: PreTrainedModel, processor: Any) -> None:
-    """Make room for the tokens that a cloned chat template added while an adapter was trained."""
-    vocabulary = len(tokenizer_of(processor))
-    if vocabulary > base.config.get_text_config().vocab_size:
-        base.resize_token_embeddings(vocabulary, mean_resizing=False)
+def embedding_names(model: PreTrainedModel) -> tuple[str, str]:
+    """Those of the input and the output embeddings, among the model's modules."""
+    names = {module: name for name, module in model.named_modules()}
+    return names[model.get_input_embeddings()], names[model.get_output_embeddings()]
+
+
+def fit_vocabulary(
+    base: PreTrainedModel, processor: Any, adapter: str | None = None, revision: str | None = None
+) -> None:
+    """Give the base model as many embeddings as it had while the adapter was trained, more or fewer."""
+    has = base.config.get_text_config().vocab_size
+    saved = load_peft_weights(adapter, device="cpu", revision=revision) if adapter else {}
+    whole = re.compile(rf".*\.({'|'.join(embedding_names(base))})(\.token_adapter)?(\.base_layer)?\.weight")
+    sizes = (len(weight) for name, weight in saved.items() if whole.fullmatch(name))
+    if (had := next(sizes, max(len(tokenizer_of(processor)), has))) != has:
+        base.resize_token_embeddings(had, mean_resizing=False)
+
+
+def noise_rates(model: Module) -> list[tuple[Module, str]]:
+    """The dropout rates above zero that layers keep as plain floats, which TRL's `disable_dropout` misses."""
+    return [
+        (module, name)
+        for module in model.modules()
+        for name, value in vars(module).items()
+        if isinstance(value, float) and value and _NOISE_RATE.search(name)
+    ]
 
 
 def underlying(model: Any) -> Any:

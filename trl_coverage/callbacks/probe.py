@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 import torch
 from accelerate.utils import send_to_device
-from datasets import Dataset
+from datasets import Dataset, IterableDataset
 from numpy.typing import NDArray
 from torch import Tensor
+from trl import DPOTrainer
 
 from .. import _trl
 from ..modes import in_mode
 from ..objectives.preference import fixed_rewards
+from ..prefixes.watch import ReferenceWatch
 from ..ranks import from_every_replica, replica_position
 
 Batch = Mapping[str, Any]
@@ -28,15 +30,17 @@ class Probe:
     Arrays have one row per pair and the columns chosen and rejected. Every rank must read them in the same order.
     """
 
-    def __init__(self, trainer: Any, num_pairs: int) -> None:
-        self.trainer = trainer
+    def __init__(self, trainer: DPOTrainer, num_pairs: int) -> None:
+        self.trainer, self.num_pairs = trainer, num_pairs
         self.held_out = trainer.eval_dataset is not None
-        source = trainer.eval_dataset if self.held_out else trainer.train_dataset
-        datasets = list(source.values()) if isinstance(source, dict) else [source]
-        share = math.ceil(num_pairs / len(datasets))
-        rows = [row for dataset in datasets for row in _draw(dataset, share, trainer.args.seed)]
-        self.rows = sorted(rows[:num_pairs], key=_length)  # neighbours of like length need little padding
-        self._reference: NDArray | None = None
+        sources = probed_sets(trainer)
+        share = math.ceil(num_pairs / len(sources))
+        drawn = [(name, row) for name, dataset in sources.items() for row in _draw(dataset, share, trainer.args.seed)]
+        drawn.sort(key=lambda each: _length(each[1]))  # neighbours of like length need little padding
+        self.rows = [row for _, row in drawn]
+        places = {name: [at for at, (source, _) in enumerate(drawn) if source == name] for name in sources}
+        self.sets = {name: each for name, each in places.items() if each}
+        self._watch, self._reference = ReferenceWatch(trainer), np.empty((0, 2))
 
     def policy(self, training: bool = False, num_pairs: int | None = None) -> NDArray:
         """Summed log-probabilities now, of all pairs or of the `num_pairs` shortest."""
@@ -44,7 +48,8 @@ class Probe:
             return self._per_pair(lambda batch: _trl.policy_log_probs(self.trainer, batch), num_pairs)
 
     def reference(self) -> NDArray:
-        if self._reference is None or self.trainer.args.sync_ref_model:
+        has_moved = not self.trainer.args.precompute_ref_log_probs and self._watch.has_moved()
+        if has_moved or not len(self._reference):
             with in_mode(self.trainer.model, training=False), in_mode(self.trainer.ref_model, training=False):
                 self._reference = self._per_pair(lambda batch: _trl.reference_log_probs(self.trainer, batch))
         return self._reference
@@ -84,6 +89,12 @@ class Probe:
         return np.stack(shares, axis=1).reshape(-1, 2)[: len(rows)]
 
 
+def probed_sets(trainer: DPOTrainer) -> dict[str, Dataset | IterableDataset]:
+    """By name. A lone set has the empty one."""
+    source = trainer.train_dataset if trainer.eval_dataset is None else trainer.eval_dataset
+    return {str(name): each for name, each in source.items()} if isinstance(source, dict) else {"": source}
+
+
 def target_rewards(batch: Batch) -> Tensor:
     """[B, 2] the batch's own rewards, or the fixed ones where it has none."""
     if _trl.REWARDS_KEY in batch:
@@ -91,7 +102,7 @@ def target_rewards(batch: Batch) -> Tensor:
     return fixed_rewards(len(batch["input_ids"]) // 2, batch["input_ids"].device)
 
 
-def _draw(dataset: Any, count: int, seed: int) -> list[dict[str, Any]]:
+def _draw(dataset: Dataset | IterableDataset, count: int, seed: int) -> list[dict[str, Any]]:
     if not isinstance(dataset, Dataset):
         return list(islice(dataset, count))
     return [dataset[index] for index in random.Random(seed).sample(range(len(dataset)), min(count, len(dataset)))]

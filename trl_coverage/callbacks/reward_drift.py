@@ -23,7 +23,7 @@ from ..reporting.trackers import (
     wandb_run,
 )
 from ..reporting.wandb_runs import despite_wandb
-from .probe import Probe
+from .probe import Probe, probed_sets
 from .stored_state import restore, store
 
 logger = logging.getLogger(__name__)
@@ -35,12 +35,13 @@ DEFAULT_PATIENCE = 3
 WIDE_SPACING, CLOSEST_SPACING = 16, 3
 PROBES_IN_A_SHORT_RUN = 4
 TABLE_ROWS = 10
+LONGEST_TITLE = 64  # of a W&B alert
 
 
 @dataclass
-class _Progress:
-    num_pairs: int
-    last_step: int = -1
+class _Streak:
+    """Of one evaluation set."""
+
     probes_below: int = 0
     alerted: bool = False
 
@@ -59,9 +60,9 @@ class RewardDriftCallback(TrainerCallback):
     Args:
         trainer: A `DPOTrainer` or a subclass.
         steps: Optimizer steps between probes. By default, spaced to cost under 5% of the run.
-        num_pairs: Size of the probe. By default 1% of the pairs trained on, from 32 to 256.
+        num_pairs: Size of the probe. By default 1% of the pairs trained on, from 32 to 256, for each evaluation set.
         threshold: The `drift/chosen_per_token`, in nats, below which a probe counts as drifted.
-        patience: Drifted probes in a row that raise the alert.
+        patience: Drifted probes in a row that raise the alert. A run's last probe raises it alone.
         stop: Whether the alert also ends training.
     """
 
@@ -87,7 +88,9 @@ class RewardDriftCallback(TrainerCallback):
     def probe(self, state: TrainerState) -> Probe:
         """This run's probe. A resumed run keeps its size, and so its pairs, even if it is made longer."""
         if self._probe_of_run is None or self._probe_of_run[0] is not state:
-            fitting = min(max(state.max_steps * self._pairs_per_step() // 100, 32), 256)
+            fitting = min(max(state.max_steps * self._pairs_per_step() // 100, 32), 256) * len(
+                probed_sets(self.trainer)
+            )
             size = self.num_pairs or restore(state, "drift").get("num_pairs", fitting)
             self._probe_of_run = state, Probe(self.trainer, size)
         return self._probe_of_run[1]
@@ -99,10 +102,14 @@ class RewardDriftCallback(TrainerCallback):
         return self.steps or min(max(state.max_steps // PROBES_IN_A_SHORT_RUN, closest), wide)
 
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        self._progress = _Progress(**{**restore(state, "drift"), "num_pairs": len(self.probe(state).rows)})
-        if self._progress.last_step < 0:
+        stored = restore(state, "drift")
+        self._last_step: int = stored.get("last_step", -1)
+        self._latest: dict[str, dict[str, float]] = {}
+        overall = {key: stored.get(key, default) for key, default in asdict(_Streak()).items()}
+        self._streaks = {name: _Streak(**stored.get("sets", {}).get(name, overall)) for name in self.probe(state).sets}
+        if self._last_step < 0:
             self._measure(state, control)
-        elif self.stop and self._progress.alerted:
+        elif self.stop and overall["alerted"]:
             control.should_training_stop = True
             if state.is_world_process_zero:
                 logger.warning("The drift alert has stopped this run. To train on, turn `drift_stop` off.")
@@ -114,29 +121,45 @@ class RewardDriftCallback(TrainerCallback):
     def on_log(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, logs: dict[str, float], **_: Any
     ) -> None:
-        if is_run_summary(logs) and self._progress.last_step != state.global_step:
+        if is_run_summary(logs):
             with before_the_summary(state):
-                self._measure(state, control)
+                if self._last_step != state.global_step:
+                    self._measure(state, control)
+                self._judge(state, control, is_last=True)
 
     def _pairs_per_step(self) -> int:
         return self.trainer.get_total_train_batch_size(self.trainer.args)
 
     def _measure(self, state: TrainerState, control: TrainerControl) -> None:
-        probe, progress = self.probe(state), self._progress
+        probe = self.probe(state)
         policy, reference = probe.policy(), probe.reference()
         ratios = policy - reference
         if state.global_step == 0:  # a precomputed reference was rounded in other batches, which is no fall
             ratios[np.isclose(policy, reference, rtol=1e-5, atol=0)] = 0
-        metrics = drift_metrics(ratios, probe.rewards, probe.lengths[:, 0], self.trainer.args.beta)
-        progress.last_step = state.global_step
-        log_scalars(self.trainer, metrics)
-        log_media(self.trainer, lambda: self._media(probe, ratios))
 
-        progress.probes_below = progress.probes_below + 1 if metrics["drift/chosen_per_token"] < self.threshold else 0
-        if progress.probes_below >= self.patience and not progress.alerted:
-            progress.alerted = True
-            self._alert(metrics, state, control)
-        store(state, "drift", asdict(progress))
+        def metrics_of(pairs: list[int] | slice) -> dict[str, float]:
+            return drift_metrics(ratios[pairs], probe.rewards[pairs], probe.lengths[pairs, 0], self.trainer.args.beta)
+
+        self._last_step = state.global_step
+        self._latest = {name: metrics_of(pairs) for name, pairs in probe.sets.items()}
+        named = {_key(key, name): value for name, each in self._latest.items() for key, value in each.items()}
+        log_scalars(self.trainer, metrics_of(slice(None)) | named)
+        log_media(self.trainer, lambda: self._media(probe, ratios))
+        for name, streak in self._streaks.items():
+            drifted = self._latest[name]["drift/chosen_per_token"] < self.threshold
+            streak.probes_below = streak.probes_below + 1 if drifted else 0
+        self._judge(state, control, is_last=state.global_step >= state.max_steps)
+
+    def _judge(self, state: TrainerState, control: TrainerControl, is_last: bool) -> None:
+        for name in self._latest:
+            streak = self._streaks[name]
+            if streak.probes_below >= (1 if is_last else self.patience) and not streak.alerted:
+                streak.alerted = True
+                self._alert(name, state, control, stop=self.stop and not is_last)
+        sets = {name: asdict(streak) for name, streak in self._streaks.items()}
+        overall = {key: max(each[key] for each in sets.values()) for key in asdict(_Streak())}
+        progress = {"num_pairs": self.probe(state).num_pairs, "last_step": self._last_step, **overall}
+        store(state, "drift", progress if "" in sets else progress | {"sets": sets})
 
     def _media(self, probe: Probe, ratios: NDArray) -> dict[str, Any]:
         implicit = self.trainer.args.beta * ratios
@@ -150,14 +173,16 @@ class RewardDriftCallback(TrainerCallback):
             ),
         }
 
-    def _alert(self, metrics: dict[str, float], state: TrainerState, control: TrainerControl) -> None:
+    def _alert(self, name: str, state: TrainerState, control: TrainerControl, stop: bool) -> None:
+        metrics = self._latest[name]
         message = (
-            f"Reward drift at step {state.global_step}: the chosen responses are losing likelihood. "
-            f"drift/chosen_per_token is {metrics['drift/chosen_per_token']:.3g} and has been below {self.threshold:g} "
-            f"for {self.patience} probe(s) in a row; {metrics['drift/chosen_below_zero']:.0%} of chosen responses are "
-            "less likely than under the reference. Try a lower learning rate, a higher beta or a calibrated loss."
+            f"Reward drift at step {state.global_step}: the chosen responses{name and f' of `{name}`'} are losing "
+            f"likelihood. {_key('drift/chosen_per_token', name)} is {metrics['drift/chosen_per_token']:.3g} and has "
+            f"been below {self.threshold:g} for {self._streaks[name].probes_below} probe(s) in a row; "
+            f"{metrics['drift/chosen_below_zero']:.0%} of chosen responses are less likely than under the reference. "
+            "Try a lower learning rate, a higher beta or a calibrated loss."
         )
-        if self.stop:
+        if stop:
             message += " Stopping the run."
             control.should_training_stop = True
             control.should_save = control.should_save or self.trainer.args.save_strategy == "steps"
@@ -165,4 +190,8 @@ class RewardDriftCallback(TrainerCallback):
             logger.warning(message)
         if run := wandb_run(self.trainer):
             with despite_wandb():
-                run.alert(title="Reward drift", text=message, level="WARN")
+                run.alert(title=f"Reward drift{name and f' in {name}'}"[:LONGEST_TITLE], text=message, level="WARN")
+
+
+def _key(key: str, set_name: str) -> str:
+    return key.replace("/", f"/{set_name}/") if set_name else key

@@ -1,13 +1,16 @@
 """The model's logits-free forward pass, run on a prefix tree."""
 
-import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
 import torch
+from torch.nn import Module
+from transformers import PreTrainedConfig, PreTrainedModel
+from transformers.utils import ModelOutput
 
 from .. import _trl
-from .._trl import attention_of
+from .._trl import Call, attention_of
+from ..models import underlying
 from .attention import TreeMask, dense_mask
 from .folding import CannotFold, Folded, fold
 from .support import attention_window
@@ -17,36 +20,53 @@ _READ = {"input_ids", "labels", "attention_mask", "position_ids", "fused_lm_head
 _PACKING = {"cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "seq_idx"}
 
 
-class TreeForward:
-    """Replaces a model's `forward`. Calls for the logits-free head go through a prefix tree; all others are untouched.
+@contextmanager
+def on_prefix_trees(model: Module, tell: Callable[[str], None]) -> Iterator[None]:
+    """Within this block, calls for the logits-free head go through a prefix tree. All others are untouched."""
+    base, during_call = underlying(model), ExitStack()
+    folded: Folded | None = None
 
-    It is an object and not a closure, so that a deep copy of the model runs its own weights.
-    """
-
-    def __init__(self, model: Any, tell: Callable[[str], None]) -> None:
-        functools.update_wrapper(self, model.forward, updated=())  # `generate` checks its arguments by the signature
-        self.model, self.stock, self.tell = model, model.forward, tell
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not kwargs.get("fused_lm_head") or args:
-            return self.stock(*args, **kwargs)
+    def fold_inputs(_: Module, args: tuple[object, ...], call: Call) -> tuple[tuple[()], Call] | None:
+        nonlocal folded
+        folded = None
+        if args or not call.get("fused_lm_head"):
+            return None
         try:
-            folded = _fold(self.model.config, kwargs)
+            folded = _fold(base.config, call)
         except CannotFold as reason:
-            self.tell(f"Prefix sharing is skipped for a batch when {reason}.")
-            return self.stock(**kwargs)
-        return _run(self.model, self.stock, folded, kwargs["input_ids"].device)
+            tell(f"Prefix sharing is skipped for a batch when {reason}.")
+            return None
+        device = call["input_ids"].device
+        during_call.enter_context(_trl.head_tiles_for(device, len(folded.head_nodes)))
+        return (), _tree_call(base, folded, device)
+
+    def keep_supervised(_: Module, __: object, output: ModelOutput) -> None:
+        if folded:
+            states = output.last_hidden_state
+            output.last_hidden_state = states.index_select(1, torch.from_numpy(folded.head_nodes).to(states.device))
+
+    def unfold_outputs(_: Module, __: object, output: ModelOutput | None) -> ModelOutput | None:
+        nonlocal folded
+        done, folded = folded, None
+        during_call.close()
+        return _trl.with_per_token_values(output, done.unfold) if done and output else None
+
+    with (
+        during_call,
+        model.register_forward_pre_hook(fold_inputs, with_kwargs=True),
+        base.base_model.register_forward_hook(keep_supervised),
+        model.register_forward_hook(unfold_outputs, always_call=True),
+    ):
+        yield
 
 
-def install(model: Any, tell: Callable[[str], None]) -> None:
-    model.forward = TreeForward(model, tell)
-
-
-def _fold(config: Any, call: dict[str, Any]) -> Folded:
+def _fold(config: PreTrainedConfig, call: Call) -> Folded:
     if call.get("output_router_logits") or getattr(config, "output_router_logits", False):
         raise CannotFold("the experts' auxiliary loss counts every token (`router_aux_loss_coef: 0` turns it off)")
     if others := [name for name, value in call.items() if name not in _READ | _PACKING and value is not None]:
         raise CannotFold(f"it has other inputs ({', '.join(others)})")
+    if call.get("position_ids") is None and any(call.get(name) is not None for name in _PACKING):
+        raise CannotFold("it is packed and gives no positions")
     folded = fold(call["input_ids"], call["labels"], call.get("attention_mask"), call.get("position_ids"))
     if (window := attention_window(config)) and folded.tree.depths.max() >= window:
         raise CannotFold(f"a sequence is longer than the attention window of {window}")
@@ -56,26 +76,13 @@ def _fold(config: Any, call: dict[str, Any]) -> Folded:
     return folded
 
 
-def _run(model: Any, stock: Callable[..., Any], folded: Folded, device: torch.device) -> Any:
+def _tree_call(model: PreTrainedModel, folded: Folded, device: torch.device) -> Call:
     tree = folded.tree
-    tokens, depths, nodes, labels = (
-        torch.from_numpy(each).to(device) for each in (tree.tokens, tree.depths, folded.head_nodes, folded.head_labels)
-    )
+    rows = {"input_ids": tree.tokens, "position_ids": tree.depths, "shift_labels": folded.head_labels}
     # For a single query, transformers reshapes the mask itself.
-    dense = attention_of(model.config) == "eager" or len(tokens) == 1
-    mask = dense_mask(tree, model.dtype, device) if dense else TreeMask.of(tree, device)
-
-    def keep_supervised(_: Any, __: Any, output: Any) -> Any:
-        states = output.last_hidden_state
-        output.last_hidden_state = states.index_select(1, nodes.to(states.device))
-        return output
-
-    with model.base_model.register_forward_hook(keep_supervised), _trl.head_tiles_for(device, len(nodes)):
-        output = stock(
-            input_ids=tokens[None],
-            position_ids=depths[None],
-            attention_mask=mask,
-            shift_labels=labels[None],
-            fused_lm_head=True,
-        )
-    return _trl.with_per_token_values(output, folded.unfold)
+    dense = attention_of(model.config) == "eager" or len(tree.tokens) == 1
+    return {
+        **{name: torch.from_numpy(row).to(device)[None] for name, row in rows.items()},
+        "attention_mask": dense_mask(tree, model.dtype, device) if dense else TreeMask.of(tree, device),
+        "fused_lm_head": True,
+    }

@@ -1,31 +1,31 @@
 """Remembering the reference's log-probabilities from one epoch to the next."""
 
 import hashlib
-from collections.abc import Mapping
-from typing import Any
 
 import torch
 from accelerate.utils import gather_object
 from torch import Tensor
+from trl import DPOTrainer
 
 from .. import _trl
-from ..models import trains_base_biases
+from ..models import noise_rates
+from .watch import ReferenceWatch, reference_module
 
 MOST_PAIRS = 1_000_000  # about 200 MB; a stream has no end
 _TEXT_BATCH = {"input_ids", "attention_mask", "completion_mask", _trl.REWARDS_KEY}
 
 
 class ReferenceMemory:
-    def __init__(self, trainer: Any) -> None:
-        self.trainer = trainer
+    def __init__(self, trainer: DPOTrainer) -> None:
+        self.trainer, self._watch = trainer, ReferenceWatch(trainer)
         self._run = None
         self._known: dict[bytes, list[float]] = {}
 
-    def log_probs(self, batch: Mapping[str, Any]) -> Tensor | None:
-        """[B, 2], remembered or computed now. None where the reference cannot be remembered."""
-        if not self._reference_is_fixed() or not set(batch) <= _TEXT_BATCH:
+    def log_probs(self, batch: _trl.Call) -> Tensor | None:
+        """[B, 2], remembered or computed now. None where the reference is not remembered."""
+        if not self._is_worth_remembering() or not set(batch) <= _TEXT_BATCH:
             return None
-        if self._run is not self.trainer.state:  # between two runs, the user may have changed the reference
+        if self._watch.has_moved() or self._run is not self.trainer.state:
             self._run, self._known = self.trainer.state, {}
         keys = _pair_keys(batch)
         # A sharded model hangs unless all ranks run the reference, or none.
@@ -36,22 +36,15 @@ class ReferenceMemory:
             self._known.update(zip(keys, computed.tolist(), strict=True))
         return computed
 
-    def _reference_is_fixed(self) -> bool:
-        trainer, args = self.trainer, self.trainer.args
-        return (
-            trainer.is_in_train
-            and args.disable_dropout
-            and not (args.precompute_ref_log_probs or args.sync_ref_model)
-            and not trains_base_biases(trainer.model)
-            and not any(_moves_reference(callback) for callback in trainer.callback_handler.callbacks)
-        )
+    def _is_worth_remembering(self) -> bool:
+        trainer, args, reference = self.trainer, self.trainer.args, reference_module(self.trainer)
+        comes_once = trainer.model.training and trainer.state.num_train_epochs == 1
+        if comes_once or not trainer.is_in_train or args.precompute_ref_log_probs or args.sync_ref_model:
+            return False
+        return args.disable_dropout and not (reference.training and noise_rates(reference))
 
 
-def _moves_reference(callback: Any) -> bool:
-    return hasattr(callback, "ref_model") or getattr(callback, "update_ref_model", False)
-
-
-def _pair_keys(batch: Mapping[str, Any]) -> list[bytes]:
+def _pair_keys(batch: _trl.Call) -> list[bytes]:
     """By content, so that padding, order and batch size do not matter."""
     marked = (2 * batch["input_ids"] + batch["completion_mask"]).cpu().numpy()
     present = batch["attention_mask"].cpu().numpy().astype(bool)

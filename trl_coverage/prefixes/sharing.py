@@ -1,50 +1,74 @@
 """Giving prefix sharing to a trainer."""
 
-from typing import Any
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
+from torch.nn import Module
 from trl import DPOTrainer, SFTTrainer
 
 from .. import _trl
 from ..errors import SetupError
-from ..models import underlying
-from . import forward, support
+from .forward import on_prefix_trees
 from .references import ReferenceMemory
+from .support import obstacle_to_sharing
 
 
-def share_prefixes(trainer: Any) -> None:
+def share_prefixes(trainer: SFTTrainer | DPOTrainer) -> None:
     """Make an `SFTTrainer` or `DPOTrainer` run shared prefixes once, and no padding. See docs/speed.md.
 
     Results stay the same up to rounding. Where they would not, the stock path is kept and the reason is printed.
     """
     if not isinstance(trainer, SFTTrainer | DPOTrainer):
         raise SetupError(f"`share_prefixes` needs an `SFTTrainer` or a `DPOTrainer`; got {type(trainer).__name__}.")
-    if getattr(trainer, "_shares_prefixes", False):
+    if hasattr(trainer, "_sharing"):
         return
-    trainer._shares_prefixes = True
-    told: set[str] = set()
-    speaks = trainer.is_world_process_zero()
+    trainer._sharing = sharing = _Sharing(trainer)
+    sharing.models()  # says whether it is on
+    trainer.compute_loss = sharing.hooked()(trainer.compute_loss)
+    if isinstance(trainer, DPOTrainer):
+        trainer.compute_ref_log_probs = sharing.hooked()(trainer.compute_ref_log_probs)
+        memory = ReferenceMemory(trainer)
+        _trl.supply_reference(trainer, lambda batch: memory.log_probs(batch) if sharing.is_on_for_all else None)
 
-    def tell(message: str) -> None:
-        if speaks and message not in told:
-            told.add(message)
+
+class _Sharing:
+    """The models carry hooks only while the trainer scores a batch, and are judged anew for each."""
+
+    def __init__(self, trainer: SFTTrainer | DPOTrainer) -> None:
+        self.trainer, self.is_on_for_all = trainer, False
+        self._told: set[str] = set()
+        self._is_hooked = False
+
+    def tell(self, message: str) -> None:
+        if message not in self._told and self.trainer.is_world_process_zero():
+            self._told.add(message)
             print(message, flush=True)
 
-    if reason := _why_not_trainer(trainer):
-        return tell(f"Prefix sharing is off: {reason}.")
-    if isinstance(trainer, DPOTrainer):
-        _trl.supply_reference(trainer, ReferenceMemory(trainer).log_probs)
-    for role, wrapped in [("", trainer.model), (" for the reference", getattr(trainer, "ref_model", None))]:
-        if wrapped is None:
-            continue
-        model = trainer.accelerator.unwrap_model(wrapped)
-        if reason := support.why_not(model):
-            tell(f"Prefix sharing is off{role}: {reason}.")
-        else:
-            forward.install(underlying(model), tell)
-            tell(f"Prefix sharing is on{role}.")
+    def models(self) -> list[Module]:
+        """Those that can share."""
+        trainer, self.is_on_for_all = self.trainer, False
+        if obstacle := _obstacle_in_settings(trainer):
+            self.tell(f"Prefix sharing is off: {obstacle}.")
+            return []
+        roles = {"": trainer.model, " for the reference": getattr(trainer, "ref_model", None)}
+        models = {role: trainer.accelerator.unwrap_model(each) for role, each in roles.items() if each is not None}
+        obstacles = {role: obstacle_to_sharing(model) for role, model in models.items()}
+        for role, obstacle in obstacles.items():
+            self.tell(f"Prefix sharing is off{role}: {obstacle}." if obstacle else f"Prefix sharing is on{role}.")
+        self.is_on_for_all = not any(obstacles.values())
+        return [model for role, model in models.items() if not obstacles[role]]
+
+    @contextmanager
+    def hooked(self) -> Iterator[None]:
+        with ExitStack() as hooks:
+            if not self._is_hooked:
+                for model in self.models():
+                    hooks.enter_context(on_prefix_trees(model, self.tell))
+                hooks.enter_context(_trl.swapped(self, _is_hooked=True))
+            yield
 
 
-def _why_not_trainer(trainer: Any) -> str | None:
+def _obstacle_in_settings(trainer: SFTTrainer | DPOTrainer) -> str | None:
     if trainer.args.neftune_noise_alpha is not None:
         return "NEFTune scales its noise by the padded length"
     if trainer.args.torch_compile:

@@ -1,6 +1,7 @@
 """Which models give the same result on a prefix tree."""
 
-from typing import Any
+from torch.nn import Module
+from transformers import PreTrainedConfig
 
 from .._trl import attention_of
 from ..models import has_length_dependent_positions, underlying
@@ -16,7 +17,7 @@ ARCHITECTURES = frozenset(
 )
 
 
-def why_not(model: Any) -> str | None:
+def obstacle_to_sharing(model: Module) -> str | None:
     """Why this model must take the stock path, or None. What depends on the batch is decided per batch."""
     base = underlying(model)
     config, adapters = base.config, getattr(model, "peft_config", {}).values()
@@ -38,6 +39,6 @@ def why_not(model: Any) -> str | None:
     return None
 
 
-def attention_window(config: Any) -> int | None:
+def attention_window(config: PreTrainedConfig) -> int | None:
     """Whatever `layer_types` says: several architectures ignore that, and apply the window to every layer."""
     return getattr(config, "sliding_window", None) or None

@@ -13,7 +13,7 @@ from transformers.cache_utils import DynamicCache
 
 from .._trl import attention_of
 from ..prefixes.attention import Tile, TreeMask
-from ..prefixes.support import attention_window, why_not
+from ..prefixes.support import attention_window, obstacle_to_sharing
 from ..prefixes.tree import build_tree
 from .pool import PADDING
 from .pooled_decoder import PooledDecoder, Started
@@ -26,7 +26,7 @@ FEWEST_REUSED = 16  # tokens; fewer do not pay for giving up the causal kernel
 
 def takes_tree_masks(model: Any) -> bool:
     """On the CPU only, which is where the gain is measured."""
-    return model.device.type == "cpu" and attention_of(model.config) == "sdpa" and why_not(model) is None
+    return model.device.type == "cpu" and attention_of(model.config) == "sdpa" and obstacle_to_sharing(model) is None
 
 
 class TreeDecoder(PooledDecoder):

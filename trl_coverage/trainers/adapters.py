@@ -28,6 +28,11 @@ def loading_kwargs(args: Any, quantization_config: Any) -> dict[str, Any]:
     return kwargs
 
 
+def load_processor(model: PreTrainedModel, source: str, revision: str | None, args: Any) -> Any:
+    loader = AutoProcessor if "image" in model.input_modalities else AutoTokenizer
+    return loader.from_pretrained(source, revision=revision, trust_remote_code=args.trust_remote_code)
+
+
 @contextmanager
 def adapter_loaded(model: Any, args: Any, kwargs: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Yield a trainer's keywords, with `model` loaded for further training if it names an adapter."""
@@ -44,12 +49,8 @@ def adapter_loaded(model: Any, args: Any, kwargs: dict[str, Any]) -> Iterator[di
     base = _trl.load_model(adapter.base_model_name_or_path, **loading)
     _check_targets(model, base, adapter, wanted)
 
-    processor = kwargs.get("processing_class")
-    if processor is None:
-        source, source_revision = tokenizer_source(model, revision)
-        loader = AutoProcessor if "image" in base.input_modalities else AutoTokenizer
-        processor = loader.from_pretrained(source, revision=source_revision, trust_remote_code=args.trust_remote_code)
-    fit_vocabulary(base, processor)
+    processor = kwargs.get("processing_class") or load_processor(base, *tokenizer_source(model, revision), args)
+    fit_vocabulary(base, processor, model, revision)
 
     if hasattr(wanted, "lora_dropout"):
         adapter.lora_dropout = wanted.lora_dropout

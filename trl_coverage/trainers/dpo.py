@@ -5,27 +5,31 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from trl import DPOConfig, DPOTrainer
+from torch.nn import Module
+from transformers import TrainingArguments
+from trl import DPOTrainer
 
 from .. import _trl
 from ..callbacks.precision_recall import add_if_configured
 from ..callbacks.probe import target_rewards
 from ..callbacks.reward_drift import RewardDriftCallback
 from ..errors import refuse
+from ..models import noise_rates
 from ..objectives.preference import MARGIN_LOSSES, calibrated_loss
 from ..prefixes.sharing import share_prefixes
 from .adapters import adapter_loaded
 from .arguments import default_output_dir, launch_problems, settings_in, wants_sharing
+from .default_loss import DefaultLoss, RecordLoss, leaves_the_loss_open, with_cal_dpo
 from .dpo_config import CalDPOConfig, CalibrationSettings, calibrated_loss_in, dpo_problems, weighted_losses
 from .dpo_startup import Startup
 from .papers import cite
-from .reference import match_reference_adapter_dtype, reference_problems, zero_dropout_rates
+from .reference import match_reference_adapter_dtype, reference_problems, zeroed
 from .reward_columns import RewardCollator, check_rewards
 from .rows import prepare_pairs
 from .safeguards import Safeguards
 
 
-class CalDPOTrainer(_trl.DPOHooks, Safeguards, DPOTrainer):
+class CalDPOTrainer(_trl.DPOHooks, Safeguards, DefaultLoss, DPOTrainer):
     """`DPOTrainer` with the losses `cal_dpo`, `cal_ipo` and `cal_slic`, and a `RewardDriftCallback`.
 
     It takes the same arguments, and `model` may also name a saved adapter. See docs/preferences.md.
@@ -34,11 +38,14 @@ class CalDPOTrainer(_trl.DPOHooks, Safeguards, DPOTrainer):
     prepare_rows = staticmethod(prepare_pairs)
 
     def __init__(
-        self, model: Any, ref_model: Any = None, args: DPOConfig | None = None, *more: Any, **kwargs: Any
+        self, model: Any, ref_model: Any = None, args: TrainingArguments | None = None, *more: Any, **kwargs: Any
     ) -> None:
         kwargs = _trl.by_name(DPOTrainer, more) | kwargs
         if args is None:
             args = CalDPOConfig(output_dir=default_output_dir(model, "Cal-DPO"))
+        self.chose_its_loss = leaves_the_loss_open(args)
+        if self.chose_its_loss:
+            args = with_cal_dpo(args)
         refuse(dpo_problems(args))
         self._calibration = settings = settings_in(args, CalibrationSettings)
         self.reward_columns = list(settings.reward_columns or [])
@@ -65,6 +72,7 @@ class CalDPOTrainer(_trl.DPOHooks, Safeguards, DPOTrainer):
             patience=settings.drift_patience,
             stop=settings.drift_stop,
         )
+        self.add_callback(RecordLoss())
         self.add_callback(Startup(self._probe, settings, explicit_reference=ref_model is not None))
         if settings.drift_steps != 0:
             self.add_callback(self._drift)
@@ -85,13 +93,16 @@ class CalDPOTrainer(_trl.DPOHooks, Safeguards, DPOTrainer):
         if wants_sharing(self.args):
             share_prefixes(self)
         match_reference_adapter_dtype(self.model)
-        if self.args.disable_dropout:
-            for model in (self.model, self.ref_model):
-                if model is not None:
-                    zero_dropout_rates(model)
+        models = [each for each in (self.model, self.ref_model) if each is not None and self.args.disable_dropout]
+        self._noise_rates = [rate for model in models for rate in noise_rates(model)]
 
-    def compute_ref_log_probs(self, model: Any, inputs: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
-        return super().compute_ref_log_probs(model, _without_rewards(inputs))
+    def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
+        with zeroed(self._noise_rates):  # activation checkpointing runs the layers again after `compute_loss`
+            return super().training_step(*args, **kwargs)
+
+    def compute_ref_log_probs(self, model: Module, inputs: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
+        with zeroed(self._noise_rates):
+            return super().compute_ref_log_probs(model, _without_rewards(inputs))
 
     def get_batch_samples(self, epoch_iterator: Iterator[Any], num_batches: int, device: Any) -> tuple[list[Any], Any]:
         """For a calibrated loss, the items of an optimizer step are its pairs on all ranks."""
@@ -105,9 +116,10 @@ class CalDPOTrainer(_trl.DPOHooks, Safeguards, DPOTrainer):
         self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         self._calibrated_batch = False
-        result = super().compute_loss(
-            model, inputs, return_outputs=return_outputs, num_items_in_batch=num_items_in_batch
-        )
+        with zeroed(self._noise_rates):
+            result = super().compute_loss(
+                model, inputs, return_outputs=return_outputs, num_items_in_batch=num_items_in_batch
+            )
         calibrated = calibrated_loss_in(self.args)
         if calibrated and not self._calibrated_batch:
             raise _trl.loss_bypassed(self, calibrated)

@@ -15,6 +15,7 @@ from ..objectives.preference import MARGIN_LOSSES
 from .arguments import SharingSettings, fall_back_to_cpu, settings_in, wants_sharing
 
 LOSS_TYPES = [*MARGIN_LOSSES, *TRL_LOSSES]
+_OR_DPO = 'Remove it, or train plain DPO with `CalDPOConfig(loss_type="sigmoid")`.'
 _READ_LABEL_SMOOTHING = ("aot", "aot_unpaired", "exo_pair", "robust", "udpo")
 
 
@@ -117,6 +118,6 @@ def _value_problems(args: DPOConfig, settings: CalibrationSettings) -> Iterator[
 def _calibration_conflicts(args: DPOConfig, settings: CalibrationSettings, loss_type: str) -> Iterator[str]:
     for name, neutral in [("ld_alpha", None), ("use_weighting", False), ("f_divergence_type", "reverse_kl")]:
         if getattr(args, name) != neutral:
-            yield f"`{name}` does not apply to `{loss_type}`, which calibrates plain log-ratios. Remove it."
+            yield f"`{name}` does not apply to `{loss_type}`, which calibrates plain log-ratios. {_OR_DPO}"
     if args.fp16 and settings.calibration_weight > 2 * args.beta**2 * torch.finfo(torch.float16).max:
         yield f"At `beta: {args.beta}` the first loss is beyond the range of `fp16`. Use `bf16`, or raise `beta`."

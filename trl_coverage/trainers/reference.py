@@ -2,21 +2,21 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from contextlib import ExitStack, contextmanager
 
 from torch.nn import Module
+from trl import DPOTrainer
 
+from .._trl import swapped
 from ..models import trains_base_biases
 
-_NOISE_RATE = re.compile(r"dropout|pdrop|layerdrop|jitter_noise")
 
-
-def zero_dropout_rates(model: Module) -> None:
-    """TRL's `disable_dropout` misses the rates that layers keep as plain floats. The config is left as it is."""
-    for module in model.modules():
-        for name, value in vars(module).items():
-            if isinstance(value, float) and _NOISE_RATE.search(name):
-                setattr(module, name, 0.0)
+@contextmanager
+def zeroed(rates: list[tuple[Module, str]]) -> Iterator[None]:
+    with ExitStack() as swaps:
+        for module, name in rates:
+            swaps.enter_context(swapped(module, **{name: 0.0}))
+        yield
 
 
 def match_reference_adapter_dtype(model: Module) -> None:
@@ -28,7 +28,7 @@ def match_reference_adapter_dtype(model: Module) -> None:
             frozen.data = frozen.data.to(trained.dtype)
 
 
-def reference_problems(trainer: Any) -> Iterator[str]:
+def reference_problems(trainer: DPOTrainer) -> Iterator[str]:
     borrows_the_base = trainer.ref_model is None and not trainer.args.precompute_ref_log_probs
     if borrows_the_base and trains_base_biases(trainer.model):
         yield (

@@ -24,6 +24,7 @@ from .reweighting import Reweighting
 from .rows import prepare_sft_rows
 from .safeguards import Safeguards
 from .sft_config import CoverageSFTConfig, loss_type_of, sft_problems, unread_settings
+from .vocabulary import template_adopted
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +48,11 @@ class CoverageSFTTrainer(_trl.SFTHooks, Safeguards, SFTTrainer):
         if (unread := unread_settings(settings, loss_type)) and args.process_index == 0:
             logger.warning(f"`loss_type: {loss_type}` does not use {', '.join(f'`{name}`' for name in unread)}.")
 
-        with adapter_loaded(model, args, kwargs) as stock_kwargs, _trl.as_plain_nll(args):
+        with (
+            adapter_loaded(model, args, kwargs) as loaded,
+            template_adopted(args, loaded) as stock_kwargs,
+            _trl.as_plain_nll(args),
+        ):
             super().__init__(args=args, **stock_kwargs)
 
         refuse(launch_problems(self, None if loss_type == "nll" else loss_type))
