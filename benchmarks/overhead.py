@@ -78,13 +78,13 @@ def memory(options):
 
 
 def sft(options):
-    peaks = {name: peak_memory(name, options) for name in ("stock", *LOSSES)}
+    peaks = {name: peak_memory(name, options) for name in ("stock", *options.losses)}
     trainers = {name: build_sft(name, options) for name in peaks}
     for trainer in trainers.values():
         trainer.train()  # warms the kernels up, and fills the truncation window
     times = step_times(trainers, options.steps)
     print(f"{'loss_type':<12}{'time / stock':>14}{'standard error':>16}{'peak memory / stock':>22}")
-    for name in LOSSES:
+    for name in options.losses:
         ratios = [ours / stock for ours, stock in zip(times[name], times["stock"], strict=True)]
         error = statistics.stdev(ratios) / len(ratios) ** 0.5
         print(f"{name:<12}{statistics.mean(ratios):>14.3f}{error:>16.3f}{peaks[name] / peaks['stock']:>22.3f}")
@@ -92,12 +92,11 @@ def sft(options):
 
 def drift(options):
     """Times the probes and a sample of steps, and scales both to a run of TRL's default three epochs."""
-    settings = {"max_length": 512, "per_device_train_batch_size": 4}
+    settings = {"max_length": 512, "per_device_train_batch_size": 4, "max_steps": 1, "drift_steps": 0}
     trainer = build(CalDPOTrainer, CalDPOConfig, options.model, options.data, **settings)
-    loader, trainer.is_in_train = trainer.get_train_dataloader(), True
-    warm_up, *batches = islice(loader, options.steps + 1)
-    trainer.current_gradient_accumulation_steps = 1
-    trainer.training_step(trainer.model, warm_up)
+    trainer.train()  # warms the kernels up; the timed steps then go on as in a run of three epochs
+    loader, trainer.is_in_train, trainer.state.num_train_epochs = trainer.get_train_dataloader(), True, 3
+    batches = list(islice(loader, options.steps))
     # Only the first epoch runs the reference.
     first, later = ([timed(trainer.training_step, trainer.model, batch) for batch in batches] for _ in range(2))
 
@@ -149,6 +148,7 @@ if __name__ == "__main__":
     parser.add_argument("data", help="a JSON Lines file in TRL's format")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--steps", type=int, default=12)
+    parser.add_argument("--losses", nargs="+", default=LOSSES, help="for `sft`")
     parser.add_argument("--loss_type", default="stock", help="for `memory`")
     parser.add_argument("--tokens", type=int, default=12, help="for `sampling`")
     options = parser.parse_args()

@@ -1,6 +1,6 @@
 """Time and memory of whole commands at a usual size, and at ten times that. A tiny model leaves our own work in view.
 
-python benchmarks/scale.py [--jobs NAME ...]
+python benchmarks/scale.py [--jobs NAME ...] [--smallest]
 """
 
 import argparse
@@ -54,18 +54,19 @@ def references(size: int, scoring: str) -> list[str]:
     return ["sweep", *SAMPLING, *GRID, "--eval_file", rows, "--scoring", scoring]
 
 
-JOBS = {
-    "training rows": (20_000, training_rows),
-    "prompts": (300, lambda size: ["sweep", *SAMPLING, *GRID, "--eval_file", questions(size)]),
+IMPORTS = ["sentence_transformers", *(f"trl_coverage.cli.{name}" for name in ("calibrate", "main", "sft", "sweep"))]
+JOBS = {  # each with its usual and its smallest size
+    "training rows": ((20_000, 8), training_rows),
+    "prompts": ((300, 4), lambda size: ["sweep", *SAMPLING, *GRID, "--eval_file", questions(size)]),
     "samples a prompt": (
-        100,
+        (100, 2),
         lambda n: ["sweep", *SAMPLING, *GRID, "--eval_file", questions(40), "--num_samples", str(n)],
     ),
-    "rows of a samples file": (30_000, samples_file),
-    "reference answers a prompt": (50, lambda size: references(size, "answers")),
-    "reference texts a prompt": (10, lambda size: references(size, "texts")),
+    "rows of a samples file": ((30_000, 200), samples_file),
+    "reference answers a prompt": ((50, 2), lambda size: references(size, "answers")),
+    "reference texts a prompt": ((10, 2), lambda size: references(size, "texts")),
     "questions to calibrate": (
-        500,
+        (500, 24),
         lambda size: ["calibrate", *SAMPLING, "--eval_file", questions(size), "--clustering", "exact_match"],
     ),
 }
@@ -85,11 +86,11 @@ def save_model() -> None:
 def measure(job: str, size: int) -> tuple[float, float]:
     """In a fresh process: seconds, and the peak resident megabytes above those of the imports."""
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), open(os.devnull, "w") as quiet:
-        os.environ["HF_DATASETS_CACHE"] = f"{folder}/cache"
-        import sentence_transformers  # noqa: F401
+        import datasets
 
-        from trl_coverage.cli import calibrate, main, sft, sweep  # noqa: F401
+        from trl_coverage.cli import main
 
+        datasets.config.HF_DATASETS_CACHE = Path(folder, "cache")
         save_model()
         command = [*JOBS[job][1](size), "--output_dir", "out"]
         before, began = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
@@ -103,10 +104,14 @@ def measure(job: str, size: int) -> tuple[float, float]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--smallest", action="store_true", help="only check that the jobs run")
+    options, processes = parser.parse_args(), multiprocessing.get_context("forkserver")
+    processes.set_forkserver_preload(IMPORTS)
     print("| What grows | From, to | Seconds | Ratio | Added memory (MB) |\n|---|---|---|---|---|")
-    for name in parser.parse_args().jobs:
-        usual = JOBS[name][0]
-        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-            (short, small), (long, large) = (pool.apply(measure, (name, size)) for size in (usual, 10 * usual))
-        cells = [name, f"{usual:,}, {10 * usual:,}", f"{short:.1f}, {long:.1f}", f"{long / short:.1f}"]
+    for name in options.jobs:
+        usual = JOBS[name][0][options.smallest]
+        larger = usual if options.smallest else 10 * usual
+        with processes.Pool(1, maxtasksperchild=1) as pool:
+            (short, small), (long, large) = (pool.apply(measure, (name, size)) for size in (usual, larger))
+        cells = [name, f"{usual:,}, {larger:,}", f"{short:.1f}, {long:.1f}", f"{long / short:.1f}"]
         print(f"| {' | '.join(cells)} | {small:.0f}, {large:.0f} |", flush=True)

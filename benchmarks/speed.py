@@ -43,6 +43,9 @@ class Bench:
     def __init__(self, options):
         self.options, self.on_gpu = options, options.device == "cuda"
 
+    def sized(self, full, smallest):
+        return smallest if self.options.smallest else full
+
     def rows(self, name):
         return [json.loads(line) for line in Path(self.options.data, f"{name}.jsonl").read_text("utf-8").splitlines()]
 
@@ -57,7 +60,9 @@ class Bench:
         texts = [
             str(row) for name in ("pandalm_train", "e2e_train", "protoqa_train", "squad") for row in self.rows(name)
         ]
-        core.train_from_iterator(texts, vocab_size=16_000, special_tokens=["<end>"], show_progress=False)
+        core.train_from_iterator(
+            texts, vocab_size=self.sized(16_000, 512), special_tokens=["<end>"], show_progress=False
+        )
         return transformers.PreTrainedTokenizerFast(
             tokenizer_object=core._tokenizer, eos_token="<end>", pad_token="<end>", chat_template=CHAT
         )
@@ -68,7 +73,7 @@ class Bench:
             return transformers.AutoModelForCausalLM.from_pretrained("HuggingFaceTB/SmolLM2-135M", dtype=torch.float32)
         width, layers = self.options.random_model
         config = transformers.LlamaConfig(
-            vocab_size=49152,
+            vocab_size=self.sized(49152, 512),
             hidden_size=width,
             intermediate_size=4 * width,
             num_hidden_layers=layers,
@@ -90,6 +95,10 @@ class Bench:
                 use_cpu=not self.on_gpu,
                 bf16=self.on_gpu,
                 activation_checkpointing=False,
+                max_steps=1,
+                lr_scheduler_type="constant",
+                save_strategy="no",
+                disable_tqdm=True,
                 **settings,
             )
             trainer = kind(
@@ -99,9 +108,8 @@ class Bench:
                 processing_class=self.tokenizer(chat),
                 peft_config=lora(),
             )
-        trainer.create_optimizer()
-        trainer.model = trainer.accelerator.prepare(trainer.model)
-        trainer.current_gradient_accumulation_steps, trainer.is_in_train = 1, True
+            trainer.train()  # one step sets everything up; the timed ones then go on as in a run of three epochs
+        trainer.is_in_train, trainer.state.num_train_epochs = True, 3
         return trainer
 
     def seconds(self, work):
@@ -137,7 +145,7 @@ class Bench:
     @cached_property
     def peak_rate(self):
         """Floating-point operations a second in a large matrix product."""
-        size = 8192 if self.on_gpu else 2048
+        size = self.sized(8192 if self.on_gpu else 2048, 64)
         square = torch.randn(size, size, device=self.options.device, dtype=self.model.dtype)
         return 2 * size**3 / min(self.seconds(lambda: square @ square) for _ in range(8))
 
@@ -206,7 +214,7 @@ def batches_by_length(trainer, count, length):
 def dpo(bench):
     rows, settings = bench.rows("pandalm_train"), {"chat": True, "max_length": 512, "per_device_train_batch_size": 4}
     stock = bench.trainer(DPOTrainer, DPOConfig, rows, **settings)
-    ours, later = (bench.trainer(CalDPOTrainer, CalDPOConfig, rows, **settings) for _ in range(2))
+    ours, later = (bench.trainer(CalDPOTrainer, CalDPOConfig, rows, drift_steps=0, **settings) for _ in range(2))
     batches = first_batches(stock, bench.options.steps + 2)
     by_length = batches_by_length(
         stock,
@@ -259,7 +267,10 @@ def protoqa(bench):
 def unshared(bench, title, length, size, count):
     """The worst case: every token is supervised, nothing is padded, and only the first token is shared."""
     rng = random.Random(0)
-    rows = [{"input_ids": [1, *rng.choices(range(2, 16_000), k=length - 1)]} for _ in range(size * (count + 1))]
+    rows = [
+        {"input_ids": [1, *rng.choices(range(2, bench.sized(16_000, 512)), k=length - 1)]}
+        for _ in range(size * (count + 1))
+    ]
     sft(bench, title, rows, size, count, peers=False)
 
 
@@ -268,10 +279,16 @@ def short(bench):
 
 
 def long(bench):
-    unshared(bench, "Nothing to share, 4,096 tokens", 4096, 4 if bench.on_gpu else 1, bench.options.steps // 2)
+    length = bench.sized(4096, 256)
+    unshared(bench, f"Nothing to share, {length:,} tokens", length, 4 if bench.on_gpu else 1, bench.options.steps // 2)
 
 
-def sampling(bench, title, prompts, per_turn=4):
+def sampling(
+    bench,
+    title,
+    prompts,
+):
+    per_turn = bench.sized(4, 1)
     model, tokenizer = get_peft_model(copy.deepcopy(bench.model), lora()).eval(), bench.tokenizer()
     settings = {"do_sample": True, "top_k": 0, "max_new_tokens": NEW_TOKENS, "pad_token_id": tokenizer.eos_token_id}
     drawn = {}
@@ -328,7 +345,10 @@ if __name__ == "__main__":
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     parser.add_argument("--steps", type=int, help="timed steps per job, at least 2 (default: 4 on the CPU, 20 on CUDA)")
     parser.add_argument("--random_model", nargs=2, type=int, metavar=("WIDTH", "LAYERS"), help="(on CUDA: 2048 16)")
+    parser.add_argument("--smallest", action="store_true", help="only check that the jobs run")
     options = parser.parse_args()
+    if options.smallest:
+        options.steps, options.random_model = 2, (64, 1)
     options.steps = options.steps or (20 if options.device == "cuda" else 4)
     options.random_model = options.random_model or ((2048, 16) if options.device == "cuda" else None)
     datasets.disable_progress_bars()

@@ -1,14 +1,18 @@
 """An adapter trained under another tokenizer's chat template loads again, continues and merges."""
 
+import re
+from pathlib import Path
+
 import pytest
 import torch
 from peft import AutoPeftModelForCausalLM
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import SFTConfig, SFTTrainer
 
+from trl_coverage import SweepConfig, run_sweep
 from trl_coverage.errors import SetupError
 
-from .support.data import as_chat, completions, pairs
+from .support.data import ROOT, as_chat, completions, pairs, write_jsonl
 from .support.models import CHAT_TEMPLATE, QUIET, lora, make_tokenizer, save_tiny_model, save_trained_adapter
 from .support.training import dpo, logged, sft
 
@@ -71,9 +75,30 @@ def test_one_whose_embeddings_trl_cut_down_continues(new_end):
     trainer.train()
     trainer.save_model("adapter")
     assert trainer.model.config.vocab_size == 64
+    questions = write_jsonl("questions.jsonl", [{"prompt": f"{n}?", "answers": ["a"]} for n in range(4)])
+    small = {"temperatures": [1.0], "num_samples": 2, "max_new_tokens": 2}
+    assert run_sweep(SweepConfig(model_name_or_path="adapter", eval_file=questions, output_dir="swept", **small))[
+        "points"
+    ]
     assert_same_logits(sft("adapter", CHATS).model, trainer)
 
 
 def test_an_existing_adapter_cannot_take_new_tokens(tiny):
     with pytest.raises(SetupError, match=r"chat_template_path.*Merge"):
         sft(save_trained_adapter(tiny, "adapter"), CHATS, chat_template_path=save_donor())
+
+
+@pytest.mark.parametrize("name", ["plain", "padded and tied"])
+def test_a_model_merged_as_the_manual_says_stops_at_its_end_of_turn(name):
+    base = save_tiny_model("base", chat_template=None, **MODELS[name])
+    rows = [as_chat({"prompt": "a?", "completion": "bc"})]
+    fast = {"optim": "adamw_torch", "learning_rate": 0.03, "max_steps": 20}
+    trainer = sft(base, rows, chat_template_path=save_donor(), peft_config=lora(), **fast)
+    trainer.train()
+    trainer.save_model("runs/cal_dpo")
+    exec(re.search(r"## Merging.*?```python\n(.*?)```", (ROOT / "docs/preferences.md").read_text(), re.DOTALL)[1], {})
+
+    model, tokenizer = (kind.from_pretrained("runs/merged") for kind in (AutoModelForCausalLM, AutoTokenizer))
+    prompt = tokenizer.apply_chat_template(rows[0]["prompt"], add_generation_prompt=True, return_tensors="pt")
+    assert tokenizer.decode(model.generate(**prompt, max_new_tokens=9)[0]) == "<user>a?<assistant>bc<end>"
+    assert Path("runs/merged/prompt_format.json").is_file()

@@ -15,6 +15,7 @@ from importlib import import_module
 from pathlib import Path
 
 from .jobs import RESULT, Jobs
+from .size import SWITCH
 
 STUDIES = {  # each with the name of its tables and figure
     **dict.fromkeys(("multiplication", "protoqa", "e2e"), "coverage"),
@@ -28,7 +29,9 @@ def main():
     parser.add_argument("runs", type=Path)
     parser.add_argument("--studies", nargs="*", choices=STUDIES, default=list(STUDIES))
     parser.add_argument("--workers", type=int, default=os.cpu_count(), help="processes, of one thread each")
+    parser.add_argument("--smallest", action="store_true", help="only check that the studies run")
     options = parser.parse_args()
+    os.environ[SWITCH] = "1" * options.smallest
     root = options.runs.resolve()
 
     # Before the threads start: transformers' lazy imports are not safe in several at once.

@@ -1,6 +1,6 @@
 """One protocol for every coverage task: tune each loss on validation with one seed, then test it with all seeds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -11,6 +11,7 @@ from trl_coverage.studies.sweep.config import SweepConfig
 from trl_coverage.studies.sweep.run import run_sweep
 
 from .candidates import CANDIDATES
+from .size import sized
 from .training import read_rows, series, sft_trainer
 
 OURS = {*CANDIDATES, "branch_gem"}
@@ -66,6 +67,9 @@ def recall_at(frontier, precision):
 
 
 def compare(jobs, task):
+    fewest = {method: each[:1] for method, each in task.trials.items() if method in {"nll", *OURS}}
+    task = sized(task, replace(task, trials=fewest, temperatures=task.temperatures[-2:]))
+
     def arm(method, trial, seed):
         return f"{task.name}/{method}-{trial}-{seed}"
 

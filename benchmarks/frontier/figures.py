@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from trl_coverage.callbacks.reward_drift import DEFAULT_THRESHOLD
 from trl_coverage.reporting.plotting import COLOURS, MARKERS
 
+from .multiplication import BUDGET
 from .tables import grouped, recall_by_budget
 
 _PRECISION_LOSSES = ("trunc", "gold", "tailr", "dft")
@@ -41,8 +42,8 @@ def coverage(result):
             100 * np.mean(result["ceilings"], axis=0),
             {"color": "black", "linestyle": "--", "linewidth": 1},
         )
-        panels[0].axvline(ceilings[result["budgets"].index(1000)], label="ceiling", **guide)
-        panels[0].set(xlabel="Recall at 1,000 samples (%)", ylim=(70, 101), xlim=(25, None))
+        panels[0].axvline(ceilings[result["budgets"].index(BUDGET)], label="ceiling", **guide)
+        panels[0].set(xlabel=f"Recall at {BUDGET:,} samples (%)", ylim=(70, 101), xlim=(25, None))
         panels[1].plot(result["budgets"], ceilings, **guide)
         panels[1].set(xscale="log", xlabel="Samples", ylabel=f"Recall at {result['precision']:.0%} precision (%)")
         panels[1].xaxis.set_major_formatter("{x:,.0f}")

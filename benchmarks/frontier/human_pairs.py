@@ -11,10 +11,11 @@ from trl_coverage.callbacks.stored_state import restore
 from trl_coverage.metrics.drift import drift_metrics
 
 from .coverage import fit
+from .size import sized
 from .small_model import save_small_model
 from .training import dpo_trainer, load, log_likelihoods, read_rows, series, write_rows
 
-SEEDS, BETAS = (0, 1, 2), (0.1, 0.5)
+SEEDS, BETAS = sized((0, 1, 2), (0, 1)), (0.1, 0.5)
 METHODS = {"DPO": ["sigmoid"], "DPO + NLL": ["sigmoid", "sft"], "Cal-DPO": ["cal_dpo"]}
 VALIDATION_SHARE, LONGEST = 0.15, 800  # characters of a prompt and one answer
 START = {"learning_rate": 5e-5, "per_device_train_batch_size": 8, "num_train_epochs": 1}
@@ -25,7 +26,7 @@ TRAINING = START | {
     "drift_steps": 6,
     "drift_num_pairs": 32,
 }
-GENERATION = {"num_samples": 6, "max_new_tokens": 64, "batch_size": 256}
+GENERATION = {"num_samples": 6, "max_new_tokens": sized(64, 8), "batch_size": 256}
 
 
 def split(folder, data, longest):

@@ -16,10 +16,11 @@ from scipy.special import expit
 
 import trl_coverage
 
+from .size import sized
 from .training import device, dpo_trainer, load, log_likelihoods, read_rows, series, sft_trainer, write_rows
 
 MODEL, CLASSIFIER = "distilbert/distilgpt2", "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-SEEDS, NEW_TOKENS, HELD_OUT_OPENINGS = (0, 1, 2), 20, 32
+SEEDS, NEW_TOKENS, HELD_OUT_OPENINGS = sized((0, 1, 2), (0, 1)), 20, sized(32, 4)
 LEADS = ("", "Overall, ", "I thought ", "Honestly, ", "To me, ", "In the end, ")
 SUBJECTS = (
     *("the movie", "this film", "the acting", "the plot", "the script", "the ending", "the cast", "the sequel"),
@@ -39,7 +40,12 @@ TRAINING = {"lora_r": 16, "learning_rate": 1e-3, "per_device_train_batch_size": 
 
 def study(jobs, data):
     start = jobs.run("known_reward/start", prepare, pairs_per_opening=4)
-    arms = [(method, settings, seed) for seed in SEEDS for method, each in METHODS.items() for settings in each]
+    arms = [
+        (method, settings, seed)
+        for seed in SEEDS
+        for method, each in METHODS.items()
+        for settings in sized(each, each[:1])
+    ]
     results = jobs.run_all(
         {
             f"known_reward/{_slug(method)}-{settings['beta']}-{seed}": (
@@ -64,7 +70,7 @@ def openings():
     """Those to train on, and those held out."""
     every = [f"{lead}{subject} {verb}" for lead, subject, verb in product(LEADS, SUBJECTS, ("is", "was"))]
     every = random.Random(0).sample([text[0].upper() + text[1:] for text in every], len(every))
-    return every[HELD_OUT_OPENINGS:], every[:HELD_OUT_OPENINGS]
+    return every[HELD_OUT_OPENINGS : sized(None, 12)], every[:HELD_OUT_OPENINGS]
 
 
 @cache
@@ -146,7 +152,7 @@ def align(folder, start, seed, **settings):
         "reward": float(np.mean(true_rewards([a + each.text for a, each in zip(asked, drawn, strict=True)]))),
         "kl": float(np.mean([each.logprob for each in drawn] - under_reference)),
         "held_out": implicit_and_true(pairs["held_out"]),
-        "train": implicit_and_true(random.Random(0).sample(pairs["train"], 48)),
+        "train": implicit_and_true(random.Random(0).sample(pairs["train"], sized(48, 4))),
         "examples": [a + each.text for a, each in zip(asked[::24], drawn[::24], strict=True)],
         **series(trainer, "loss"),
     }

@@ -7,13 +7,14 @@ import numpy as np
 from trl_coverage.tasks.multiplication import END, PROMPT, TOKENS_PER_SAMPLE, Multiplication
 
 from .coverage import Task, compare, fit, grid, sweep
+from .size import sized
 from .training import read_rows, write_rows
 
-TUNING_SEED, SEEDS, ROWS = 100, (0, 1, 2, 3, 4), 30_000
-BUDGET, BUDGETS, PRECISION = 1000, (100, 300, 1000, 3000, 10_000), 0.95
+TUNING_SEED, SEEDS, ROWS = 100, sized((0, 1, 2, 3, 4), (0, 1)), sized(30_000, 64)
+BUDGET, BUDGETS, PRECISION = sized(1000, 8), sized((100, 300, 1000, 3000, 10_000), (4, 8)), 0.95
 RATE = 1e-3
 TRAINING = {"per_device_train_batch_size": 256, "dataset_kwargs": {"skip_prepare_dataset": True}}
-START_STEPS, STEPS = 900, 300
+START_STEPS, STEPS = sized((900, 300), (1, 1))
 TRIALS = {
     "nll": grid("nll", None, [None], (3e-4, RATE, 3e-3)),
     "truncr": grid("truncr", "trunc_fraction", [0.25, 0.5, 0.75], [RATE], trunc_window=1024),
@@ -77,6 +78,7 @@ def study(jobs, data):
         "num_samples": BUDGET,
         "max_new_tokens": TOKENS_PER_SAMPLE,
         "batch_size": 10_000,
+        **sized({}, {"num_blocks": 4}),
         "seed": 0,
     }
     task = Task(

@@ -12,10 +12,16 @@ from scipy.optimize import minimize_scalar
 from trl_coverage.errors import TrainingError
 
 from .cause import completion_logits
+from .size import sized
 from .small_model import MODEL, save_small_model
 from .training import load, read_rows, series, sft_trainer, write_rows
 
-ROWS, SHORTEST, CORRUPT, PROMPT = {"train": 200, "test": 16}, 200, 0.05, "Some facts:"
+ROWS, SHORTEST, CORRUPT, PROMPT = (
+    sized({"train": 200, "test": 16}, {"train": 12, "test": 2}),
+    sized(200, 8),
+    0.05,
+    "Some facts:",
+)
 RUNS = {"clean": (0, [0]), "corrupt": (CORRUPT, [0, 1])}  # the share of corrupt rows, and the seeds
 TRAINING = {"per_device_train_batch_size": 4, "learning_rate": 1e-4, "warmup_steps": 5, "num_train_epochs": 1}
 SETTINGS = [
@@ -33,7 +39,7 @@ SETTINGS = [
     {"loss_type": "tailr", "tailr_gamma": 0.1},
     {"loss_type": "gold"},
     {"loss_type": "dft"},
-]
+][: sized(None, 2)]
 
 
 def prepare(folder, data, sizes):
