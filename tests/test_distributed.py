@@ -32,7 +32,7 @@ BACKENDS = {
     "fsdp2": ("FSDP", None),
 }
 SFT = ["truncr", "grouped"]
-COMPARED = [*SFT, "cal_dpo", "adapter", "precomputed", "epochs"]
+COMPARED = [*SFT, "cal_dpo", "adapter", "precomputed", "one_batch", "epochs"]
 # In the middle of the second epoch. With momentum, since torch cannot resume a stateless optimizer under FSDP2.
 SAVING_AT_THREE = {"save_strategy": "steps", "save_steps": 3, "optim_args": "momentum=0.9"}
 TWO_RANKS = ["--per_device_train_batch_size", "2", "--gradient_accumulation_steps", "2"]
@@ -93,6 +93,14 @@ def recipes(tiny, minilm, tmp_path_factory):
             **SAVING_AT_THREE,
         },
         "cal_dpo": preference | {"reward_columns": ["good", "bad"], "report_to": "wandb"},
+        "one_batch": common
+        | {
+            "train_file": write_jsonl(folder / "batch.jsonl", pairs(4)),
+            "precompute_ref_log_probs": True,
+            "learning_rate": 1e-4,
+            "num_train_epochs": 3,
+            "drift_steps": 1,
+        },
         "adapter": continued | measured(3, coverage_scoring="answers"),
         "precomputed": continued | {"precompute_ref_log_probs": True} | measured(1, coverage_embedding_model=minilm),
     }

@@ -149,9 +149,22 @@ def _is_zero3(trainer: Any) -> bool:
     return trainer.is_deepspeed_enabled and trainer.accelerator.state.deepspeed_plugin.zero_stage == 3
 
 
+@contextmanager
+def _one_zero3_engine(trainer: Any) -> Iterator[None]:
+    """While references are precomputed. A second engine renumbers the modules, under the first one's hooks."""
+    if not _is_zero3(trainer):
+        yield
+        return
+    with swapped(trainer, _precompute_engine=trainer.deepspeed):
+        yield
+        if (engine := trainer._precompute_engine) is not trainer.deepspeed:
+            engine.empty_partition_cache()
+            engine.destroy()
+
+
 def must_sample_in_step(trainer: Any) -> bool:
     """Whether every forward pass gathers weights, so that all ranks have to make the very same calls."""
-    # Precomputing references leaves a second set of ZeRO-3 hooks on the model, which TRL does not lift.
+    # The stock trainer's precomputing leaves a second set of ZeRO-3 hooks on the model, which TRL does not lift.
     return trainer.is_fsdp_enabled or (_is_zero3(trainer) and getattr(trainer, "_precompute_engine", None) is not None)
 
 
@@ -306,5 +319,5 @@ class DPOHooks:
             self.accelerator.mixed_precision,
             uuid.uuid4() if _is_zero3(self) else None,
         )
-        with swapped(self, _precompute_model_hash=repr(key)):
+        with swapped(self, _precompute_model_hash=repr(key)), _one_zero3_engine(self):
             return stock._precompute_ref_logps(dataset, name, batch_size)

@@ -93,7 +93,7 @@ class Subject:
         model.generation_config.eos_token_id = self.end_tokens
         if self.adapter is None:
             return model
-        fit_vocabulary(model, self.tokenizer)
+        fit_vocabulary(model, self.tokenizer, self.name, config.model_revision)
         adapted = PeftModel.from_pretrained(model, self.name, revision=config.model_revision)
         return adapted.merge_and_unload() if _merges_exactly(adapted) else adapted
 
