@@ -20,8 +20,10 @@ SCRIPTS = sorted(
 )
 # For each script: its command lines, each with words that its last figures are printed with.
 RUNS = {
+    "advice": {"--trials 2": "|"},
     "frontier": {"data runs --smallest --workers 1": "results.md"},
     "graders": {"data": "| test |"},
+    "intervals": {"--trials 2": "|"},
     "overhead": {
         "sft data/e2e_train.jsonl --steps 2 --losses truncr": "truncr",
         "drift data/pandalm_train.jsonl --steps 2": "pairs add",

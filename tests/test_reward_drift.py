@@ -135,7 +135,8 @@ def test_each_evaluation_set_has_its_own_figures_and_alert(tiny, caplog):
     for name, rows in opposed_sets().items():
         expected = 0.1 * np.mean([oracle.log_ratios(policy, reference, row)[0].item() for row in rows])
         assert logged(trainer, f"drift/{name}/chosen")[-1] == pytest.approx(expected, rel=1e-3)
-    assert logged(trainer, "drift/chosen")[-1] > 0, "over all pairs, the fall is hidden"
+    alike, opposed = (logged(trainer, f"drift/{name}/chosen")[-1] for name in opposed_sets())
+    assert logged(trainer, "drift/chosen")[-1] == pytest.approx((8 * alike + 3 * opposed) / 11)
     assert caplog.text.count("Reward drift") == caplog.text.count("responses of `opposed`") == 1
 
 

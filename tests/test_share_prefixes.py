@@ -174,6 +174,7 @@ def test_our_trainers_share_by_default_and_send_only_supervised_positions_to_the
     counts = tokens_run(preference.ref_model)
     preference.train()
     assert counts.total() == 2 * len("abcdefg")  # once at start-up, once in the step
+    assert "skipped" not in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

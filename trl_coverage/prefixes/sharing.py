@@ -50,7 +50,8 @@ class _Sharing:
         if obstacle := _obstacle_in_settings(trainer):
             self.tell(f"Prefix sharing is off: {obstacle}.")
             return []
-        roles = {"": trainer.model, " for the reference": getattr(trainer, "ref_model", None)}
+        reference = getattr(trainer, "ref_model", None)  # the policy itself, while a probe scores that
+        roles = {"": trainer.model, " for the reference": None if reference is trainer.model else reference}
         models = {role: trainer.accelerator.unwrap_model(each) for role, each in roles.items() if each is not None}
         obstacles = {role: obstacle_to_sharing(model) for role, model in models.items()}
         for role, obstacle in obstacles.items():
