@@ -148,9 +148,9 @@ class _Reader:
         """With the temperature that a batch job asked for. None for a stored prompt that is no longer wanted."""
         renamed = {name: column for name, column in self.renamed.items() if find_column(column, row)}
         has_prompt = any(find_column(renamed.get(name, name), row, where) for name in ("prompt", "messages", "chosen"))
-        name, temperature = next(names_in(row), None), None
+        name, temperature = None if has_prompt else next(names_in(row), None), None
         stored_id = row.pop("prompt_id") if stored else ""
-        if has_prompt or name is None:
+        if name is None:
             prompt = read_prompt(where, row, renamed)
         elif names := self.requests or self.known:
             if (found := names.named(row, where)) is None:
