@@ -20,7 +20,8 @@ class Spelling:
         self._stop = stop
         # A token is at least one byte. The margin covers a character that the window cuts in two.
         self._window = max((len(text.encode()) for text in stop), default=0) + 4
-        self._word: list[int] = tokenizer("a", add_special_tokens=False)["input_ids"]
+        words = ([token] for token in range(len(tokenizer)) if self._decode([token]).strip().isalnum())
+        self._word: list[int] = next(words, [])
         self._word_length = len(self._decode(self._word))
 
     def text(self, tokens: list[int]) -> str:
