@@ -1,10 +1,12 @@
 """Errors that the user can fix. The command line prints them without a traceback."""
 
 import errno
+import signal
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib.util import find_spec
+from pathlib import Path
 
 
 class SetupError(ValueError):
@@ -22,6 +24,18 @@ class SetupError(ValueError):
 
 class TrainingError(RuntimeError):
     """Training stopped because going on would give a wrong or useless model."""
+
+
+class Interrupted(KeyboardInterrupt, SystemExit):
+    """SIGTERM or Ctrl-C. Uncaught, it ends the program with the shell's status for that signal, and no traceback."""
+
+    def __init__(self, number: int, checkpoint: Path | None = None) -> None:
+        super().__init__()
+        self.number, self.checkpoint, self.code = number, checkpoint, 128 + number
+
+    def __str__(self) -> str:
+        saved = f" The run is unfinished. It is saved in {self.checkpoint}, and `resume_from_checkpoint` carries on."
+        return f"Interrupted by {signal.Signals(self.number).name}.{saved if self.checkpoint else ''}"
 
 
 def refuse(problems: Iterable[str]) -> None:

@@ -11,6 +11,8 @@ from typing import Any, BinaryIO
 
 from .errors import SetupError
 
+_LARGEST_READ_WHOLE = 2**28
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
@@ -35,6 +37,19 @@ def write_whole(path: Path, content: str | bytes) -> None:
 def digest_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def quick_digest_of(path: Path) -> str:
+    """A large file is known by its size and a thousand pieces of it."""
+    size = path.stat().st_size
+    if size <= _LARGEST_READ_WHOLE:
+        return digest_of(path)[:20]
+    digest = hashlib.sha256(str(size).encode())
+    with path.open("rb") as file:
+        for offset in range(0, size, size // 1000):
+            file.seek(offset)
+            digest.update(file.read(4096))
+    return digest.hexdigest()[:20]
 
 
 def read_json(path: Path) -> Any:

@@ -9,10 +9,13 @@ from typing import Any
 from datasets import Dataset
 from transformers.utils.logging import disable_progress_bar
 
+from ..core.output_folder import OutputFolder
+from ..core.run_files import MODEL_FILES
+from ..core.signals import never_deferring
 from ..errors import SetupError
 from ..reporting.report import build_report
-from ..reporting.results import read_runs
-from ..reporting.to_folder import write_report
+from ..reporting.results import SWEEP_FILE, read_runs
+from ..reporting.to_folder import SWEEP_PICTURES, refuse_report_clashes, write_report
 from ..reporting.to_terminal import print_report
 from ..studies.sweep.config import SweepConfig
 from ..studies.sweep.run import run_sweep
@@ -53,15 +56,25 @@ def run(argv: list[str]) -> None:
 
 
 def demonstrate(folder: Path, seed: int, size: Size) -> None:
-    if folder.exists() and not (folder / _MARKER).is_file() and (folder.is_file() or any(folder.iterdir())):
-        raise SetupError(f"{folder} is neither empty nor an earlier demo. Choose another `--output_dir`.")
+    output = OutputFolder(folder, "demo")
+    with output.locked():
+        if not output.own(_MARKER) and output.foreign("[!.]*"):
+            raise SetupError(f"{folder} is neither empty nor an earlier demo. Choose another `--output_dir`.")
+        refuse_report_clashes(folder, SWEEP_PICTURES)
+        for name in ("start", *BRANCHES):
+            OutputFolder(folder / "models" / name, "training").refuse_clashes(*MODEL_FILES)
+            OutputFolder(folder / "sweeps" / name, "study").refuse_clashes(SWEEP_FILE, "generation_config.json")
+        _demonstrate(output, seed, size)
+
+
+def _demonstrate(output: OutputFolder, seed: int, size: Size) -> None:
+    folder = output.path
     disable_progress_bar()
     task = Multiplication()
     equations, tokenizer = task.draw(size.rows, seed), task.tokenizer()
     tokens = tokenizer([f"{PROMPT}{equation}{END}" for equation in equations])["input_ids"]
     data = Dataset.from_dict({"input_ids": tokens})
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / _MARKER).write_text(json.dumps(task.references()) + "\n")
+    output.write(_MARKER, json.dumps(task.references()) + "\n")
     print(
         f"The task: write any of {len(task.equations())} equations, such as {equations[0]} (modulo 97). "
         f"Those with a first operand above {task.common[-1]} are only {task.rare_share:.0%} of the training data."
@@ -83,7 +96,8 @@ def demonstrate(folder: Path, seed: int, size: Size) -> None:
             **settings,
         )
         trainer = CoverageSFTTrainer(model, args=args, train_dataset=data, processing_class=tokenizer)
-        trainer.train()
+        with never_deferring():  # the demo starts over, and has no use for a checkpoint
+            trainer.train()
         trainer.save_model()
         return args.output_dir
 

@@ -1,10 +1,12 @@
 """Choosing the command. Nothing heavy is imported until one is chosen."""
 
 import argparse
+import errno
 import sys
 from importlib import import_module
 
-from ..errors import SetupError, TrainingError, is_disk_full
+from ..core.signals import raising_on_signals
+from ..errors import Interrupted, SetupError, TrainingError, is_disk_full
 from ..terminal import printable
 
 COMMANDS = {
@@ -26,14 +28,28 @@ def main(argv: list[str] | None = None) -> int:
         commands.add_parser(name, help=purpose)
     command = parser.parse_args(argv[:1]).command
     try:
-        import_module(f".{command}", __package__).run(argv[1:])
+        with raising_on_signals():
+            import_module(f".{command}", __package__).run(argv[1:])
+    except Interrupted as stop:
+        if stop.checkpoint is None:  # else the trainer has said it
+            print(f"trl-coverage {command}: {stop} What was finished is intact.", file=sys.stderr)
+        return 128 + stop.number
     except (SetupError, TrainingError) as error:
-        print(f"trl-coverage {command}: error: {printable(str(error))}", file=sys.stderr)
-        return 2 if isinstance(error, SetupError) else 1
+        return _fail(command, str(error), 2 if isinstance(error, SetupError) else 1)
     except OSError as error:
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            return _fail(command, str(error), 2)
         if not is_disk_full(error):
             raise
         advice = "What was finished is intact. Make room, and run the same command to carry on."
-        print(f"trl-coverage {command}: error: {error.strerror}. {advice}", file=sys.stderr)
-        return 1
+        return _fail(command, f"{error.strerror}. {advice}", 1)
     return 0
+
+
+def _fail(command: str, message: str, status: int) -> int:
+    if command not in ("report", "recipes"):  # these take no secrets, and would wait for TRL's import
+        from ..compat.redaction import redacted
+
+        message = redacted(message)
+    print(f"trl-coverage {command}: error: {printable(message)}", file=sys.stderr)
+    return status

@@ -4,7 +4,7 @@ import argparse
 import shutil
 from pathlib import Path
 
-from ..errors import refuse
+from ..errors import as_setup_error, refuse
 
 FOLDERS = ("recipes", "accelerate_configs")
 
@@ -26,5 +26,6 @@ def run(argv: list[str]) -> None:
         return
     refuse(f"{target / folder} already exists." for folder in FOLDERS if (target / folder).exists())
     for folder in FOLDERS:
-        shutil.copytree(root / folder, target / folder)
+        with as_setup_error():
+            shutil.copytree(root / folder, target / folder)
     print(f"Copied {' and '.join(FOLDERS)} to {target}")

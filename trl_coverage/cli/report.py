@@ -8,7 +8,6 @@ from ..reporting.report import build_report
 from ..reporting.results import RUN_FILES, read_runs
 from ..reporting.to_folder import write_report
 from ..reporting.to_terminal import print_report
-from ..reporting.to_wandb import log_report
 
 
 def run(argv: list[str]) -> None:
@@ -42,4 +41,6 @@ def run(argv: list[str]) -> None:
     print_report(report)
     print(f"Report: {page}")
     if options.report_to == "wandb":
+        from ..reporting.to_wandb import log_report  # which imports TRL
+
         log_report(report, options.output_dir)

@@ -1,7 +1,6 @@
 """The output folder of a training run: protecting an earlier run, resuming, and recording how this one was made."""
 
 import platform
-import shutil
 from collections.abc import Iterator
 from dataclasses import asdict, is_dataclass
 from importlib.metadata import distributions
@@ -9,122 +8,184 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from pydantic import BaseModel
+from transformers import TrainerCallback
 
 from .._trl import swapped
+from ..core.output_folder import OutputFolder
+from ..core.run_files import CARD, MODEL_FILES, RECIPE_NAME, RECORD_NAME, WEIGHT_FILES, checkpoints_in, number_of
+from ..core.secrets import public_settings
 from ..errors import SetupError, refuse
 from ..storage import Format, digest_of, write_whole
-from ..trainers.checkpoints import STATE_FILE, checkpoints_in, latest_complete, resume_problems, step_of
+from ..trainers.checkpoints import latest_complete, own_checkpoints, remove_checkpoints, resume_problems, step_of
+from ..trainers.resuming import ADVICE, changed
 from ..trainers.safeguards import writing
 from .recipe import Recipe
 
-RECIPE_NAME = "resolved_recipe.yaml"
-RECORD_NAME, RECORD = "run.json", Format("trl_coverage.run", 1)
+RECORD = Format("trl_coverage.run", 1)
 
-_DRAFT = ".saving"
-_MODEL_FILES = ("adapter_config.json", "adapter_model.*", "model*.safetensors*")
-# Left behind, these would be loaded together with a newer model.
-_COMPANION_FILES = ("config.json", "generation_config.json", "chat_template.jinja", "ref", STATE_FILE)
 _LENGTHS = ("max_steps", "num_train_epochs")  # a finished run can be made longer
+_LAYOUT = ("per_device_train_batch_size", "gradient_accumulation_steps")  # the trainer judges these
 # The beginnings of keys that say how a run is watched, stored or spread over machines.
 _FREE_TO_CHANGE = (
     *("save_", "eval_", "do_eval", "log", "report_to", "run_name", "project", "disable_tqdm", "coverage_", "drift_"),
-    *("output_dir", "hub_", "push_", "per_device_", "gradient_accumulation_steps", "activation_checkpointing"),
+    *("output_dir", "hub_", "push_", "per_device_eval_", "activation_checkpointing", "enable_jit_checkpoint"),
     *("share_prefixes", "ddp_", "local_rank", "dataset_num_proc", "dataloader_num_workers", "dataloader_pin_memory"),
+    "ignore_data_skip",  # the trainer refuses it where it matters
 )
 _PACKAGES = {"trl-coverage", "trl", "transformers", "peft", "accelerate", "datasets", "tokenizers", "torch", "wandb"}
 _EXTRAS = {"deepspeed", "bitsandbytes"}
 
 
-class RunFolder:
-    """Making one refuses a run that would replace earlier work unasked. It changes nothing yet."""
+class Resume(BaseModel):
+    """Up to this step, the run had other values for some keys than its recipe has now."""
+
+    step: int
+    earlier: dict[str, float]
+
+
+class Record(BaseModel):
+    """The contents of `run.json`. The defaults stand for what an older one lacks."""
+
+    python: str = ""
+    packages: dict[str, str] = {}
+    train_file_sha256: str | None = None
+    wandb_id: str | None = None
+    finished: bool = True
+    split_by_row: bool = True  # `test_split_size` held out rows, and not whole prompts
+    extends_a_model: bool = False  # the folder's model and recipe are still those of the finished, shorter run
+    resumes: list[Resume] = []
+
+
+def output_of(recipe: Recipe) -> OutputFolder:
+    path = Path(recipe["output_dir"] or "trainer_output").expanduser()
+    if path.is_file():
+        raise SetupError(f"`output_dir`: {path} is a file.")
+    return OutputFolder(path, "training")
+
+
+class RunFolder(TrainerCallback):
+    """Making one refuses a run that would replace earlier work unasked. Nothing changes until training begins."""
 
     def __init__(self, recipe: Recipe, needed_models: list[str]) -> None:
-        self.recipe, self.path = recipe, Path(recipe["output_dir"] or "trainer_output").expanduser()
-        folder, resume = self.path, recipe["resume_from_checkpoint"]
-        if folder.exists() and not folder.is_dir():
-            raise SetupError(f"`output_dir`: {folder} is a file.")
+        self.recipe, self.output = recipe, output_of(recipe)
+        self.path, resume = self.output.path, recipe["resume_from_checkpoint"]
         for model in map(Path, needed_models):
-            if folder.resolve() in (model.resolve(), *_checkpoint_parent(model.resolve())):
+            if self.path.resolve() in (model.resolve(), *_run_around(model.resolve())):
                 raise SetupError(f"`output_dir` holds {model}, a model that this run needs. Choose another folder.")
-        self.checkpoint = latest_complete(folder) if resume is True else Path(resume).expanduser() if resume else None
+        self.checkpoint = (
+            latest_complete(self.path) if resume is True else Path(resume).expanduser() if resume else None
+        )
         if self.checkpoint:
             self._check_checkpoint(self.checkpoint, is_adapter=recipe["use_peft"] or len(needed_models) > 1)
 
-        record = (RECORD.read(folder / RECORD_NAME) if resume else None) or {}
-        own_checkpoint = self.checkpoint is not None and self.checkpoint.resolve().parent == folder.resolve()
-        self.continues = own_checkpoint or (resume is True and record.get("finished") is False)
-        self.wandb_id = record.get("wandb_id") if own_checkpoint else None
-        self._data_digest = recipe["train_file"] and digest_of(Path(recipe["train_file"]).expanduser())
-        self._replaced = self._in_the_way()
-        if self._replaced and not recipe["overwrite_output_dir"]:
-            held = f"a later checkpoint, {self._replaced[-1].name}" if self.continues else "a model or checkpoints"
-            hint = "" if resume is True else "continue with `--resume_from_checkpoint true`, "
-            raise SetupError(
-                f"{folder} already holds {held}. Choose another `output_dir`, {hint}or replace what is there with "
-                "`--overwrite_output_dir`."
-            )
-        if own_checkpoint and not recipe["overwrite_output_dir"]:
-            refuse([*self._changes()] or self._edits(record))
+        source = self.checkpoint.resolve().parent if self.checkpoint else self.path
+        stored = RECORD.read(source / RECORD_NAME) if resume else None
+        earlier = Record(**stored) if stored else Record(split_by_row=False)
+        self._in_place = self.checkpoint is not None and source == self.path.resolve()
+        self._step = (self.checkpoint and step_of(self.checkpoint)) or 0
+        has_weights = bool(self.output.own(*WEIGHT_FILES))
+        has_model = has_weights and (earlier.finished or earlier.extends_a_model)
+        starts_over = resume is True and not earlier.finished and not has_model
+        self._refuse_replacing(has_weights and not self._in_place and not starts_over, starts_over)
 
-    def begin(self) -> None:
-        """On one rank, once all have looked at the folder as it was."""
-        companions = self._matching(_COMPANION_FILES) if self._replaced and not self.continues else []
-        for path in [*self._replaced, *companions, *self._matching((_DRAFT,))]:
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
-        write_whole(self.path / RECIPE_NAME, yaml.safe_dump(self._resolved(), allow_unicode=True))
-        if not self._matching(_MODEL_FILES):  # a finished model stays on record as one until it is replaced
-            self._write_record(finished=False)
+        self.record = Record(train_file_sha256=self._file_digest(), split_by_row=False, finished=False)
+        if self.checkpoint:
+            self.record.split_by_row, self.record.resumes = earlier.split_by_row, earlier.resumes
+            self.record.wandb_id = earlier.wandb_id if self._in_place else None
+            self.record.extends_a_model = self._in_place and has_model and not self._complete_ones_replaced()
+            self._compare_with(source / RECIPE_NAME, earlier)
+
+    def on_train_begin(self, args: Any, *_: Any, **__: Any) -> None:
+        """By now the trainer has made its own checks. The old weights go before the new recipe comes."""
+        if args.should_save:
+            self._write_record()
+            remove_checkpoints(self.output, self._replaced())
+            if not self.record.extends_a_model:
+                self.output.remove(*(name for name in self.output.own() if _is_of_the_model(name)))
+                self.output.write(RECIPE_NAME, self._recipe_text())
 
     def save(self, trainer: Any, dataset_name: str | None) -> None:
-        """On every rank. The model is written beside the folder's files, and replaces them only once it is whole."""
-        draft, name = self.path / _DRAFT, self.path.name
-        with writing(self.path), swapped(trainer.args, push_to_hub=False, output_dir=str(draft)):
-            draft.mkdir(parents=True, exist_ok=True)
-            with swapped(trainer, hub_model_id=trainer.hub_model_id or name):  # or the card's example loads "None"
-                trainer.create_model_card(model_name=name, dataset_name=dataset_name)
-            trainer.save_state()
-            trainer.save_model()
-            trainer.accelerator.wait_for_everyone()
+        """On every rank. The model and its recipe replace the folder's files only once they are whole."""
+        name = self.path.resolve().name
+        with writing(self.path):
+            with trainer.drafting() as draft:
+                # Without a name, the card's example loads "None".
+                with (
+                    swapped(trainer.args, output_dir=str(draft)),
+                    swapped(trainer, hub_model_id=trainer.hub_model_id or name),
+                ):
+                    trainer.create_model_card(model_name=name, dataset_name=dataset_name)
+                    trainer.save_state()
+                with swapped(trainer.args, push_to_hub=False):
+                    trainer.save_model(str(draft))
+                trainer.accelerator.wait_for_everyone()
+                if trainer.args.should_save:
+                    write_whole(draft / RECIPE_NAME, self._recipe_text())
             if trainer.args.should_save:
-                for file in sorted(path for path in draft.rglob("*") if path.is_file()):
-                    (target := self.path / file.relative_to(draft)).parent.mkdir(parents=True, exist_ok=True)
-                    file.replace(target)
-                shutil.rmtree(draft)
-                self._write_record(finished=True)
+                self.record.finished, self.record.extends_a_model = True, False
+                self._write_record()
         trainer.accelerator.wait_for_everyone()
+
+    def _replaced(self) -> list[Path]:
+        return [path for path in own_checkpoints(self.output) if not self._in_place or number_of(path) > self._step]
+
+    def _complete_ones_replaced(self) -> list[Path]:
+        return [path for path in self._replaced() if step_of(path) is not None]
+
+    def _refuse_replacing(self, replaces_weights: bool, starts_over: bool) -> None:
+        checkpoints = self._complete_ones_replaced() if self._in_place or starts_over else self._replaced()
+        if (replaces_weights or checkpoints) and not self.recipe["overwrite_output_dir"]:
+            held = f"a later checkpoint, {checkpoints[-1].name}" if self._in_place else "a model or checkpoints"
+            hint = "" if self.recipe["resume_from_checkpoint"] else "continue with `--resume_from_checkpoint true`, "
+            raise SetupError(
+                f"{self.path} already holds {held}. Choose another `output_dir`, {hint}or replace what is there with "
+                "`--overwrite_output_dir`."
+            )
+        later = [each.name for each in checkpoints_in(self.path) if not self._in_place or number_of(each) > self._step]
+        template = self.recipe.values.get("chat_template_path")
+        self.output.refuse_clashes(
+            CARD, RECIPE_NAME, RECORD_NAME, *MODEL_FILES, *later, inputs=filter(None, [template])
+        )
+
+    def _compare_with(self, recipe_file: Path, earlier: Record) -> None:
+        """A checkpoint's weights were trained with its recipe, and its optimizer would ignore a new one."""
+        before = public_settings(yaml.safe_load(recipe_file.read_bytes()) if recipe_file.is_file() else {})
+        differing = {key: before[key] for key, value in self._resolved().items() if before.get(key, value) != value}
+        refuse([*self._changes(differing)] or self._edits(earlier))
+        if lengths := {key: was for key, was in differing.items() if key in (*_LENGTHS, *_LAYOUT)}:
+            self.record.resumes.append(Resume(step=self._step, earlier=lengths))
+
+    def _changes(self, differing: dict[str, Any]) -> Iterator[str]:
+        now, keeps_model = self._resolved(), self.record.extends_a_model and not self.recipe["overwrite_output_dir"]
+        for key, was in differing.items():
+            if (
+                (keeps_model and now[key] < was)
+                if key in _LENGTHS
+                else not key.startswith((*_FREE_TO_CHANGE, *_LAYOUT))
+            ):
+                yield changed(f"`{key}`", was, now[key])
+
+    def _edits(self, earlier: Record) -> Iterator[str]:
+        """The trainer has no digest of the data of a run that release 0.1.0 began."""
+        if earlier.split_by_row and earlier.train_file_sha256 not in (None, self.record.train_file_sha256):
+            yield f"{self.recipe['train_file']} has changed since the run being resumed began. {ADVICE}"
+
+    def _file_digest(self) -> str | None:
+        name = self.recipe["train_file"]
+        return digest_of(path) if isinstance(name, str) and (path := Path(name).expanduser()).is_file() else None
 
     def _resolved(self) -> dict[str, Any]:
         values = {key: _plain(self.recipe[key]) for key in sorted(self.recipe.defaults)}
-        return values | {"resume_from_checkpoint": None, "overwrite_output_dir": False}
+        return public_settings(values) | {"resume_from_checkpoint": None, "overwrite_output_dir": False}
 
-    def _changes(self) -> Iterator[str]:
-        """A checkpoint's weights were trained with its recipe, and its optimizer would ignore a new one."""
-        path, finished = self.path / RECIPE_NAME, bool(self._matching(_MODEL_FILES))
-        before = (yaml.safe_load(path.read_bytes()) if path.is_file() else None) or {}
-        for key, value in self._resolved().items():
-            was = before.get(key, value)
-            if (
-                (finished and value < was)
-                if key in _LENGTHS
-                else (value != was and not key.startswith(_FREE_TO_CHANGE))
-            ):
-                yield (
-                    f"`{key}` was {was!r} in the run being resumed, and is {value!r}. Put it back, or start a new run "
-                    "from its weights in another `output_dir`."
-                )
+    def _recipe_text(self) -> str:
+        return yaml.safe_dump(self._resolved(), allow_unicode=True)
 
-    def _edits(self, record: dict[str, Any]) -> Iterator[str]:
-        if record and record["train_file_sha256"] != self._data_digest:
-            yield (
-                f"{self.recipe['train_file']} has changed since the run being resumed began, so other rows would be "
-                "skipped and trained on. Put it back, or start a new run from the weights in another `output_dir`."
-            )
-
-    def _write_record(self, finished: bool) -> None:
+    def _write_record(self) -> None:
         versions = {each.name: each.version for each in distributions() if each.name in _PACKAGES | _EXTRAS}
-        record: dict[str, Any] = {"python": platform.python_version(), "packages": dict(sorted(versions.items()))}
-        record |= {"train_file_sha256": self._data_digest, "wandb_id": self.wandb_id, "finished": finished}
-        RECORD.write(self.path / RECORD_NAME, record)
+        self.record.python, self.record.packages = platform.python_version(), dict(sorted(versions.items()))
+        self.output.write(RECORD_NAME, RECORD.text(self.record.model_dump()))
 
     def _check_checkpoint(self, checkpoint: Path, is_adapter: bool) -> None:
         refuse(resume_problems(checkpoint, bool(self.recipe.values.get("sync_ref_model"))))
@@ -133,14 +194,9 @@ class RunFolder:
         if (checkpoint / "adapter_config.json").is_file() and not is_adapter:
             raise SetupError(f"{checkpoint} is of an adapter, and needs `use_peft` to resume.")
 
-    def _in_the_way(self) -> list[Path]:
-        if not self.continues:
-            return [*self._matching(_MODEL_FILES), *checkpoints_in(self.path)]
-        step = (self.checkpoint and step_of(self.checkpoint)) or 0
-        return [path for path in checkpoints_in(self.path) if (step_of(path) or 0) > step]
 
-    def _matching(self, patterns: tuple[str, ...]) -> list[Path]:
-        return [path for pattern in patterns for path in self.path.glob(pattern)]
+def _is_of_the_model(name: str) -> bool:
+    return name not in (RECORD_NAME, RECIPE_NAME) and not name.startswith("checkpoint-")
 
 
 def _plain(value: Any) -> Any:
@@ -149,5 +205,5 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value] if isinstance(value, list) else value
 
 
-def _checkpoint_parent(path: Path) -> list[Path]:
-    return [path.parent] if path.name.startswith("checkpoint-") else []
+def _run_around(model: Path) -> list[Path]:
+    return [model.parent] if model.name.startswith("checkpoint-") or model.name == "ref" else []

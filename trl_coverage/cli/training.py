@@ -16,13 +16,17 @@ from trl import DatasetMixtureConfig, ModelConfig, ScriptArguments, get_peft_con
 from .._trl import leave_out_of_ddp, swapped
 from ..callbacks.coverage_meter import CoverageMeter
 from ..callbacks.precision_recall import PrecisionRecallCallback
+from ..core.run_files import RECIPE_NAME
+from ..core.signals import deferring_signals
 from ..data.columns import Wanted
 from ..errors import SetupError, as_setup_error, did_you_mean, missing_extra, refuse
-from ..ranks import has_accelerator
+from ..ranks import has_accelerator, held_by_first_rank
+from ..reporting.trackers import missing_trackers
 from ..reporting.wandb_runs import recording
 from ..trainers.arguments import cpu_defaults, launcher_says
 from .recipe import Recipe, parse_recipe
-from .run_folder import RECIPE_NAME, RunFolder
+from .run_folder import RunFolder, output_of
+from .run_inputs import inputs_of
 from .training_data import SOURCES, coverage_prompts, load_splits, source_problems
 from .training_model import check_chat_template, inspect_model, model_init_kwargs, model_problems
 
@@ -80,12 +84,16 @@ def train(job: Job, argv: Sequence[str]) -> None:
     except SetupError as error:
         recipe.problems += error.problems
     refuse(recipe.problems)
+    with held_by_first_rank(output_of(recipe).locked()):
+        _train(job, recipe, args)
 
+
+def _train(job: Job, recipe: Recipe, args: Any) -> None:
     models = inspect_model(recipe)
     refuse(model_problems(recipe))
     folder = RunFolder(recipe, models)
     with args.main_process_first(desc="loading the data"):
-        train_data, held_out = load_splits(recipe, job.columns(recipe))
+        train_data, held_out = load_splits(recipe, job.columns(recipe), split_by_row=folder.record.split_by_row)
     if held_out is None and (args.do_eval or args.eval_on_start):
         raise SetupError("Evaluation needs held-out data: set `eval_file`, `dataset_test_split` or `test_split_size`.")
     batch = args.per_device_train_batch_size * args.world_size
@@ -113,6 +121,7 @@ def train(job: Job, argv: Sequence[str]) -> None:
     if recipe["ignore_bias_buffers"]:
         masks = [name for name, buffer in trainer.model.named_buffers() if buffer.dtype == torch.bool]
         leave_out_of_ddp(trainer.model, masks)
+    trainer.run_inputs = inputs_of(recipe, train_data)
     _fit_and_save(trainer, recipe, folder)
 
 
@@ -120,22 +129,19 @@ def _fit_and_save(trainer: Any, recipe: Recipe, folder: RunFolder) -> None:
     args, name = trainer.args, folder.path.name
     with ExitStack() as stack:
         if "wandb" in args.report_to and trainer.is_world_process_zero():
-            if run := stack.enter_context(recording(args.project, args.run_name or name, folder.wandb_id)):
-                folder.wandb_id = run.id
+            if run := stack.enter_context(recording(args.project, args.run_name or name, folder.record.wandb_id)):
+                folder.record.wandb_id = run.id
             else:
                 trainer.remove_callback(WandbCallback)
-        trainer.accelerator.wait_for_everyone()
-        if args.should_save:
-            folder.begin()
-        trainer.accelerator.wait_for_everyone()
-
-        trainer.train(resume_from_checkpoint=folder.checkpoint or recipe["resume_from_checkpoint"] is True)
-        if args.do_eval and args.eval_strategy == "no":
-            trainer.evaluate()
-        folder.save(trainer, _hub_dataset(recipe))
+        trainer.add_callback(folder)
+        with deferring_signals():  # after the last step, the model is saved first
+            trainer.train(resume_from_checkpoint=folder.checkpoint or recipe["resume_from_checkpoint"] is True)
+            if args.do_eval and args.eval_strategy == "no":
+                trainer.evaluate()
+            folder.save(trainer, _hub_dataset(recipe))
+            trainer.accelerator.print(f"Saved the model, its card and {RECIPE_NAME} to {folder.path}")
         if args.push_to_hub:
             trainer.push_to_hub(dataset_name=_hub_dataset(recipe))
-    trainer.accelerator.print(f"Saved the model, its card and {RECIPE_NAME} to {folder.path}")
     trainer.end()
 
 
@@ -171,3 +177,4 @@ def _training_problems(recipe: Recipe) -> Iterator[str]:
     for name in [recipe["report_to"]] if isinstance(recipe["report_to"], str) else recipe["report_to"]:
         if name not in trackers:
             yield f"`report_to` has no tracker {name!r}.{did_you_mean(name, trackers)}"
+    yield from missing_trackers(recipe["report_to"])

@@ -1,6 +1,5 @@
 """An output folder: one command at a time writes there, and it replaces and deletes only what a run wrote."""
 
-import hashlib
 import os
 import shutil
 import tempfile
@@ -14,13 +13,12 @@ from typing import BinaryIO
 from filelock import FileLock, Timeout
 
 from ..errors import SetupError, is_disk_full, refuse
-from ..storage import Format, digest_of, replacing, write_whole
+from ..storage import Format, quick_digest_of, replacing, write_whole
 from ..terminal import printable
 from .run_files import Entry, Writer, recognise
 
 MANIFEST_NAME, MANIFEST = ".trl_coverage.json", Format("trl_coverage.manifest", 1)
 LOCK_NAME, DRAFT_NAME, ASIDE_NAME = ".trl_coverage.lock", ".saving", "set_aside"
-_LARGEST_READ_WHOLE = 2**28
 
 
 @dataclass(frozen=True)
@@ -122,10 +120,10 @@ class OutputFolder:
         entries, in_the_way = self._entries(), []
         names = [path.relative_to(draft).as_posix() for path in sorted(draft.rglob("*")) if path.is_file()]
         for name in names:
-            digests, target = [_digest(draft / name)], self.path / name
+            digests, target = [quick_digest_of(draft / name)], self.path / name
             entry = self._entry_of(name, entries)
-            if entry and (not entry.unsure or _digest(target) in digests):
-                digests.append(_digest(target))  # a kill may leave either in place
+            if entry and (not entry.unsure or quick_digest_of(target) in digests):
+                digests.append(quick_digest_of(target))  # a kill may leave either in place
             elif target.exists() or target.is_symlink():
                 in_the_way.append(name)
             entries[name] = Entry(self.writer, tuple(dict.fromkeys(digests)))
@@ -149,7 +147,7 @@ class OutputFolder:
         path, entry = self.path / name, entries.get(name) or entries.get(f"{name.partition('/')[0]}/")
         if entry is None or entry.writer != self.writer or path.is_symlink() or not path.is_file():
             return None
-        return entry if not entry.digests or _digest(path) in entry.digests else None
+        return entry if not entry.digests or quick_digest_of(path) in entry.digests else None
 
     def _files(self, patterns: Iterable[str]) -> list[str]:
         def within(path: Path) -> list[Path]:
@@ -167,19 +165,6 @@ class OutputFolder:
 
     def _record(self, entries: Mapping[str, Entry]) -> None:
         MANIFEST.write(self.path / MANIFEST_NAME, {"files": {name: asdict(each) for name, each in entries.items()}})
-
-
-def _digest(path: Path) -> str:
-    """A large file is known by its size and a thousand pieces of it."""
-    size = path.stat().st_size
-    if size <= _LARGEST_READ_WHOLE:
-        return digest_of(path)[:20]
-    digest = hashlib.sha256(str(size).encode())
-    with path.open("rb") as file:
-        for offset in range(0, size, size // 1000):
-            file.seek(offset)
-            digest.update(file.read(4096))
-    return digest.hexdigest()[:20]
 
 
 def _tidy(lock: Path, folder_is_new: bool) -> None:

@@ -8,7 +8,7 @@ import wandb
 
 from . import tables
 from .report import Report
-from .wandb_runs import despite_wandb, recording
+from .wandb_runs import despite_wandb, log_redacted, recording
 
 
 def log_report(report: Report, folder: Path) -> None:
@@ -38,4 +38,4 @@ def log_report(report: Report, folder: Path) -> None:
                 )
             prefix = re.sub(r"[^\w -]+", "", section.title)  # a key becomes a file name
             media |= {f"{prefix}/{each.title}": wandb.Table(columns=[*each.header], data=each.rows) for each in parts}
-        run.log(media)
+        log_redacted(run, media)

@@ -6,10 +6,13 @@ from typing import Any
 
 import wandb
 from transformers import Trainer, TrainerState
-from transformers.integrations import WandbCallback
+from transformers.integrations import WandbCallback, integration_utils
 
-from ..compat.trainer_hooks import stock_arguments
-from .wandb_runs import despite_wandb
+from ..compat.redaction import starting_discreetly
+from ..compat.trainer_hooks import public_arguments, stock_arguments
+from .wandb_runs import despite_wandb, log_redacted
+
+_CHECKED_AS = {"azure_ml": "azureml", "comet_ml": "comet", "flyte": "flytekit"}
 
 
 def log_scalars(trainer: Trainer, values: dict[str, float]) -> None:
@@ -36,17 +39,39 @@ def before_the_summary(state: TrainerState) -> Iterator[None]:
 
 
 def shield_from_wandb(trainer: Any) -> None:
-    """Let nothing that transformers' W&B callback raises end the run."""
+    """Let nothing that transformers' W&B callback raises end the run, and show it no secret."""
     for callback in trainer.callback_handler.callbacks:
-        if isinstance(callback, WandbCallback):
-            for event in {name for name in vars(WandbCallback) if name.startswith("on_")} - set(vars(callback)):
-                handle = _with_stock_arguments(callback.on_train_end) if event == "on_train_end" else None
-                setattr(callback, event, despite_wandb()(handle or getattr(callback, event)))
+        if isinstance(callback, WandbCallback) and "setup" not in vars(callback):
+            callback.setup = _without_secrets(callback.setup)
+            callback.on_train_end = _with_stock_arguments(callback.on_train_end)
+            for event in (name for name in vars(WandbCallback) if name.startswith("on_")):
+                setattr(callback, event, despite_wandb()(getattr(callback, event)))
 
 
-def _with_stock_arguments(handle: Callable[..., Any]) -> Callable[..., Any]:
-    """With `WANDB_LOG_MODEL`, the arguments are pickled into the model's artifact."""
-    return lambda args, *others, **named: handle(stock_arguments(args), *others, **named)
+def _without_secrets(setup: Callable[..., None]) -> Callable[..., None]:
+    def discreetly(args: Any, *others: Any, **named: Any) -> None:
+        with starting_discreetly():
+            setup(public_arguments(args), *others, **named)
+
+    return discreetly
+
+
+def _with_stock_arguments(on_train_end: Callable[..., None]) -> Callable[..., None]:
+    """With `WANDB_LOG_MODEL`, a stock trainer pickles them into the model's artifact, and would push `output_dir`."""
+
+    def with_stock(args: Any, *others: Any, **named: Any) -> None:
+        stock = stock_arguments(args)
+        stock.push_to_hub = stock.enable_jit_checkpoint = False
+        on_train_end(stock, *others, **named)
+
+    return with_stock
+
+
+def missing_trackers(report_to: str | list[str] | None) -> Iterator[str]:
+    for name in [report_to] if isinstance(report_to, str) else report_to or ():
+        is_available = getattr(integration_utils, f"is_{_CHECKED_AS.get(name, name)}_available", None)
+        if is_available and not is_available():
+            yield f"`report_to: {name}` needs that tracker's package. Install it, or remove it from `report_to`."
 
 
 def wandb_run(trainer: Trainer) -> wandb.Run | None:
@@ -59,4 +84,4 @@ def log_media(trainer: Trainer, make: Callable[[], dict[str, Any]]) -> None:
     if run := wandb_run(trainer):
         with despite_wandb():
             # transformers logs without `step=`, and W&B drops points when the two styles mix.
-            run.log({**make(), "train/global_step": trainer.state.global_step})
+            log_redacted(run, {**make(), "train/global_step": trainer.state.global_step})

@@ -4,9 +4,11 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import wandb
 
+from ..compat.redaction import redacted, redacted_media, starting_discreetly
 from ..terminal import warn_once
 
 
@@ -16,7 +18,12 @@ def despite_wandb() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        warn_once(f"W&B failed, and the work goes on without it: {type(error).__name__}: {error}")
+        warn_once(redacted(f"W&B failed, and the work goes on without it: {type(error).__name__}: {error}"))
+
+
+def log_redacted(run: wandb.Run, media: dict[str, Any]) -> None:
+    """Every table of ours goes through here."""
+    run.log(redacted_media(media))
 
 
 def lacks_login(settings: wandb.Settings) -> bool:
@@ -47,7 +54,7 @@ def recording(
 
 
 def _start(project: str, name: str, resume_id: str | None, given: wandb.Settings | None) -> wandb.Run | None:
-    with despite_wandb():
+    with despite_wandb(), starting_discreetly():
         settings = given or wandb.setup().settings
         names = {"project": settings.project or project, "name": settings.run_name or name, "id": resume_id}
         options: dict = names | {"resume": "allow" if resume_id else None}
@@ -57,6 +64,6 @@ def _start(project: str, name: str, resume_id: str | None, given: wandb.Settings
             try:
                 return wandb.init(**options)
             except wandb.errors.CommError as error:
-                warn_once(f"W&B's server cannot be used, so this run is recorded offline: {error}")
+                warn_once(redacted(f"W&B's server cannot be used, so this run is recorded offline: {error}"))
         return wandb.init(**options, mode="offline")
     return None
