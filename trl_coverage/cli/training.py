@@ -1,6 +1,7 @@
 """What `sft` and `dpo` share: check the recipe, load the data, train, and save."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -158,7 +159,7 @@ def _training_problems(recipe: Recipe) -> Iterator[str]:
             if recipe[key] is not None and recipe[key] < least:
                 yield f"`{key}` must be at least {least}; got {recipe[key]}."
     best_by = (recipe["metric_for_best_model"] or "").removeprefix("eval_")
-    if best_by.startswith(("precision", "recall", "pass_at_")) and not recipe["coverage_eval"]:
+    if re.search(r"(^|_)(precision|recall|pass_at_)", best_by) and not recipe["coverage_eval"]:
         yield f"`metric_for_best_model: {best_by}` needs `coverage_eval: true`."
     if recipe["use_liger_kernel"] and not is_liger_kernel_available():
         yield "`use_liger_kernel` needs liger-kernel, and TRL is retiring it. Remove the key."

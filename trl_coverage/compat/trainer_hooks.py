@@ -72,7 +72,7 @@ class TrainerHooks:
     between_steps: Callable[[Any], None]
     saving_checkpoint: Callable[[Path], AbstractContextManager[None]]
     keep_only_best_checkpoint: Callable[[Path], None]
-    folder_for_pushing: Callable[[], Path]
+    folder_for_pushing: Callable[[Path], Path]
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
         stock: Any = super()
@@ -148,6 +148,6 @@ class TrainerHooks:
         # transformers would copy the model into `output_dir`, and upload all that lies there.
         stock: Any = super()
         public, token = stock_arguments(self.args), self.args.hub_token
-        public.output_dir = str(self.folder_for_pushing())
+        public.output_dir = str(self.folder_for_pushing(Path(checkpoint_folder)))
         with swapped(self, args=public), changing_uploads(lambda: {"token": token}):
             stock._push_from_checkpoint(checkpoint_folder)

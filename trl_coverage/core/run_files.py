@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from .prompt_format import FORMAT_FILE
+
 Writer = Literal["training", "study", "report", "demo"]
 
 CARD, RECIPE_NAME, RECORD_NAME, STATE_FILE = "README.md", "resolved_recipe.yaml", "run.json", "trainer_state.json"
@@ -20,7 +22,7 @@ MODEL_FILES = (
     *WEIGHT_FILES,
     *_OFTEN_EDITED,
     *("tokenizer.json", "tokenizer.model", "special_tokens_map.json", "added_tokens.json", "processor_config.json"),
-    *("preprocessor_config.json", "additional_chat_templates/*.jinja", "training_args.bin", STATE_FILE),
+    *("preprocessor_config.json", "additional_chat_templates/*.jinja", "training_args.bin", STATE_FILE, FORMAT_FILE),
 )
 _CHECKPOINT_FILES = (
     *MODEL_FILES,

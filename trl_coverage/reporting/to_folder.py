@@ -32,7 +32,7 @@ def write_report(report: Report, folder: Path) -> Path:
             "sweep": run.sweep,
             "incoherence": run.incoherence,
             "calibration": run.calibration,
-            "training": [entry for entry in run.history if "drift/chosen" in entry or "eval_recall" in entry],
+            "training": run.measured_in_training(),
         }
         for run in report.runs
     ]

@@ -35,8 +35,14 @@ def _refuse_clashes(config: StudyConfig, result_file: str) -> None:
     folder, samples = config.folder, getattr(config, "samples_file", None)
     if other := next((name for name in RUN_FILES if name != result_file and (folder / name).exists()), None):
         raise SetupError(f"{folder} holds another kind of run ({other}). Choose another `output_dir`.")
-    inputs = [path for path in (samples, config.eval_file) if isinstance(path, str)]
-    study_files(config).refuse_clashes(result_file, inputs=inputs)
+    features = [FEATURES_FILE] if samples and config.model_name_or_path else []
+    inputs = [
+        each
+        for source in (samples, config.eval_file)
+        for each in (source if isinstance(source, list) else [source])
+        if each
+    ]
+    study_files(config).refuse_clashes(result_file, _COMPANION[result_file], *features, inputs=inputs)
 
 
 @contextmanager

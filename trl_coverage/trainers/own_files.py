@@ -9,6 +9,7 @@ from typing import Any
 from .._trl import swapped
 from ..compat.trainer_hooks import uploading_only
 from ..core.output_folder import DRAFT_NAME, OutputFolder
+from ..core.prompt_format import FORMAT_FILE
 from ..core.run_files import CARD, WEIGHT_FILES
 from ..terminal import warn_once
 
@@ -76,13 +77,14 @@ class OwnFiles:
         with uploading_only(self._output.own):
             return stock.push_to_hub(commit_message, blocking, token, revision, private, **kwargs)
 
-    def folder_for_pushing(self) -> Path:
+    def folder_for_pushing(self, checkpoint: Path) -> Path:
         """Where a checkpoint's model waits for its upload."""
         folder = self._output.path / PUSHING_NAME
         if self.accelerator.is_main_process:
             folder.mkdir(exist_ok=True)
-            if self._output.own(CARD):
-                shutil.copyfile(self._output.path / CARD, folder / CARD)
+            cards = (self._output.path / name for name in self._output.own(CARD))
+            for file in (*cards, *checkpoint.glob(FORMAT_FILE)):
+                shutil.copy(file, folder)
         return folder
 
     def tidy_after_pushing(self) -> None:

@@ -14,8 +14,10 @@ from transformers.trainer_utils import has_length
 
 from .._trl import swapped
 from ..callbacks.stored_state import store
+from ..callbacks.trained_format import format_of_rows
 from ..compat.trainer_hooks import TrainerHooks, save_checkpoint_now
 from ..core.output_folder import OutputFolder
+from ..core.prompt_format import PromptFormat
 from ..core.run_files import STATE_FILE
 from ..core.secrets import public_settings
 from ..core.signals import deferring_signals
@@ -39,6 +41,7 @@ from .saved_model import complete_saved_model
 
 class Safeguards(OwnFiles, TrainerHooks):
     run_inputs = Inputs()
+    _rows_format: PromptFormat | None = None
     _resuming: Resuming | None = None
     _resumed_state: TrainerState | None = None
 
@@ -60,6 +63,7 @@ class Safeguards(OwnFiles, TrainerHooks):
                 stack.enter_context(held_by_first_rank(self._output.locked()))
             checkpoint = self._checkpoint_to_resume(resume_from_checkpoint)
             self._guard = FinitenessGuard(self)
+            self._rows_format = format_of_rows(self)
             shield_from_wandb(self)
             self.tidy_after_pushing()
             # The model is loaded by now, and trackers are about to record these.
@@ -109,7 +113,7 @@ class Safeguards(OwnFiles, TrainerHooks):
         return loss
 
     def after_saving(self, folder: Path) -> None:
-        complete_saved_model(self, folder)
+        complete_saved_model(self, folder, self._rows_format)
 
     def before_optimizer_step(self, gradient_norm: Any) -> None:
         self._guard.check_step(gradient_norm)

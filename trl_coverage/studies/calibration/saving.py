@@ -36,9 +36,8 @@ def describe(
     }
 
 
-def save_calibration(config: CalibrationConfig, calibration: dict[str, Any]) -> list[str]:
+def save_calibration(config: CalibrationConfig, calibration: dict[str, Any]) -> None:
     study_files(config).write(CALIBRATION_FILE, CALIBRATION.text(calibration))
-    return []
 
 
 def _findable(name: str) -> str:
