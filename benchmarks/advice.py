@@ -26,9 +26,9 @@ RATE, CANDIDATES, NEW_QUESTIONS = 0.2, 22, 20_000
 ANSWERERS = {
     "25% errors at any confidence": (lambda ease: 0.25 + 0 * ease, 1),
     "35% errors, fewer when confident": (lambda ease: expit(-0.9 - 1.8 * ease), 1),
-    "35% errors, in groups of 10": (lambda ease: expit(-0.9 - 1.8 * ease), 10),
+    "37% errors, in groups of 10": (lambda ease: expit(-0.9 - 1.8 * ease), 10),
     "5% errors": (lambda ease: expit(-3.4 - ease), 1),
-    "5% errors, in groups of 10": (lambda ease: expit(-3.4 - ease), 10),
+    "7% errors, in groups of 10": (lambda ease: expit(-3.4 - ease), 10),
 }
 
 

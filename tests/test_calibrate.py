@@ -74,7 +74,7 @@ def test_gold_tokens_are_those_that_a_sentencepiece_chat_model_would_write(endin
     reply = "{% if messages[1] %}" + " " * (ending == "[/INST]") + "{{ messages[1].content }}{% endif %}"
     tokenizer.chat_template = f"{{{{ messages[0].content + {ending!r} }}}}{reply}"
     rows = [{"prompt": "q" * n, "answers": ["Paris"]} for n in range(1, 9)]
-    question = splits_of({"as_chat": True}, rows).fit[0]
+    question = splits_of({"prompt_format": "chat"}, rows).fit[0]
     assert tokenizer.convert_ids_to_tokens(gold_tokens(tokenizer, question)) == [first, *"aris"]
 
 

@@ -14,6 +14,7 @@ KINDS = {
     "skewed": (lambda rng, size: rng.beta(0.3, 4, size), 0.3 / 4.3),
     "mostly zero": (lambda rng, size: (rng.random(size) < 0.25) * rng.beta(2, 5, size), 0.25 * 2 / 7),
     "often all zero": (lambda rng, size: 1.0 * (rng.random(size) < 0.03), 0.03),
+    "often all equal": (lambda rng, size: np.where(rng.random(size) < 0.1, 1, 0.5), 0.55),
     "differences": (lambda rng, size: rng.choice([-1.0, 0, 1], size, p=[0.05, 0.8, 0.15]), 0.1),
 }
 
@@ -43,8 +44,9 @@ def test_the_closed_form_is_close_to_drawing_the_bootstrap():
 
 def test_a_small_spread_gives_a_narrow_interval_and_none_gives_no_certainty():
     close, equal = over_prompts(np.linspace(0.04, 0.1, 10)), over_prompts(np.full(10, 0.07))
-    assert 0.05 < close.low < 0.07 < close.high < 0.19  # the binomial one reaches 0.41
-    assert equal.low < 0.065 and equal.high > 0.15
+    assert 0.05 < close.low < 0.07 < close.high < 0.2  # the binomial one reaches 0.41
+    unseen = 1 - 0.025 ** (1 / 10)
+    assert (equal.low, equal.high) == pytest.approx((0.07 * (1 - unseen), 0.07 + 0.93 * unseen))
 
 
 @pytest.mark.parametrize(

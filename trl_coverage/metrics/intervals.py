@@ -94,11 +94,14 @@ def jackknife(values: NDArray, statistic: Callable[[NDArray], NDArray]) -> tuple
 def bounded_means(values: NDArray, least: float = 0) -> NDArray:
     """[3, ...] mean, low and high of `values` [prompts, ...] from `least` to 1.
 
-    Each bound is a Bayesian bootstrap's, with one more prompt that stands for those not seen. Where all values are 0,
-    or all 1, it is a whole prompt at the end of the range, which gives Clopper and Pearson's bound. The more prompts
-    show the spread, the nearer it moves to the values seen, and the nearer its weight falls to a half.
+    Each bound is a Bayesian bootstrap's, with one more prompt that stands for those not seen. Where all values are
+    alike it is a whole prompt at the end of the range, which for 0 or 1 gives Clopper and Pearson's bound. The more
+    prompts show a spread, the nearer it moves to the values seen, and the nearer its weight falls to a half.
     """
-    alike = np.max([np.isclose(values, plain).sum(axis=0) for plain in (-1, 0, 1)], axis=0)
+    # Equal shares show no spread. One gain on every prompt does: a difference that says nothing is 0, or whole.
+    alike = stats.mode(values.round(9), axis=0).count
+    if least < 0:
+        alike = np.max([np.isclose(values, whole).sum(axis=0) for whole in (-1, 0, 1)], axis=0)
     doubt = HALVES_DOUBT / (HALVES_DOUBT + len(values) - alike)
     bounds = [values.mean(axis=0), -_upper_bound(-values, -least, doubt), _upper_bound(values, 1, doubt)]
     return np.clip(bounds, least, 1) + 0.0  # never -0.0
