@@ -26,6 +26,17 @@ def test_a_real_model_links_paraphrases(nli):
     assert grade(items, "entailment", Entailment(nli)) == [True, False, False] and not any(grade(items, "overlap"))
 
 
+def test_what_the_nli_model_cannot_read_is_refused_or_linked_to_nothing(nli):
+    entails, said = Entailment(nli), "Well, let me think about that. " * 40
+    entails.check_language([CAPITAL, "Who wrote Emma?", "π", "Beyoncé"] * 8)
+    for question in ("Какая столица Франции?", "法国的首都是哪里", "Wer hat diesen berühmten Roman geschrieben?"):
+        with pytest.raises(SetupError, match="cannot read the language"):
+            entails.check_language([question] * 10)
+    assert cluster_answers([(CAPITAL, ["Париж", "Лион", "巴黎", "里昂", "париж"])], entails) == [[0, 1, 2, 3, 0]]
+    with pytest.raises(SetupError, match="too long"):
+        cluster_answers([(CAPITAL, [said + "Paris", said + "Lyon"])], entails)
+
+
 def test_the_entailment_label_is_read_from_the_config(nli):
     model, order = AutoModelForSequenceClassification.from_pretrained(nli), [2, 0, 1]
     model.classifier.weight.data, model.classifier.bias.data = (

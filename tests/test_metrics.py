@@ -13,7 +13,7 @@ from scipy import stats
 from trl_coverage.metrics import f_beta, knn_precision_recall, pass_at_k, pr_curve
 from trl_coverage.metrics.frontier import best_point, weights_at_precision
 from trl_coverage.metrics.intervals import binomial_interval
-from trl_coverage.metrics.neighbours import nearest_hit
+from trl_coverage.metrics.neighbours import chance_distance, nearest_hit
 from trl_coverage.metrics.precision_recall import exact_f_scores
 
 
@@ -61,6 +61,15 @@ def test_worked_nearest_hit():
     assert nearest_hit(references, counts, np.array([[0.9], [1.2], [25]])) == pytest.approx((2 / 3, 0.3))
     # 6.2 is inside the ball of 10, but nearest to 3, whose ball it is not in.
     assert nearest_hit(references, counts, np.array([[6.2]])) == (1, 0)
+    assert nearest_hit(references, counts, np.array([[0.1], [11]]), reach=0.5) == (0.5, 0.4)
+    assert nearest_hit(references[:1], counts[:1], np.array([[0.1], [1]]), reach=0.5) == (0.5, 1)
+
+
+def test_the_chance_distance_lets_in_that_share_of_new_decoys():
+    rng, reference = np.random.default_rng(0), np.zeros((1, 1))
+    # A uniform decoy lies within a distance with just that probability.
+    reaches = [chance_distance(reference, np.append(rng.random(49), 0)[:, None], 0.04) for _ in range(2000)]
+    assert np.mean(reaches) == pytest.approx(0.04, abs=0.002)
 
 
 def test_reading_a_frontier():

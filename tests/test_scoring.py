@@ -1,6 +1,5 @@
 """The three ways of scoring."""
 
-import json
 import random
 from pathlib import Path
 
@@ -242,7 +241,7 @@ def test_the_headline_recall_cannot_be_gamed(minilm, source):
 def test_pooled_figures_equal_prdc_and_the_human_baseline_is_like_for_like(minilm):
     texts = made_up_texts()
     rows = [{"prompt": prompt, "completion": text} for prompt, (references, _) in texts.items() for text in references]
-    scorer, prompts = scorer_for([*rows, {"prompt": "lonely", "completion": "One."}], embedder=minilm)
+    scorer, prompts = scorer_for(rows, embedder=minilm)
     answers = {prompt: [*others[:4], "No idea.", f"Ask about {prompt}!"] for prompt, (_, others) in texts.items()}
     table = score_prompts(scorer, prompts, lambda prompt: [{"text": text} for text in answers[prompt.content]])
 
@@ -251,16 +250,7 @@ def test_pooled_figures_equal_prdc_and_the_human_baseline_is_like_for_like(minil
     assert {name: np.mean([s[f"pooled_{name}"] for s in table.values()]) for name in expected} == pytest.approx(
         expected
     )
-    assert "1 prompts with one distinct reference are left out" in scorer.notes()[0]
 
     people = scorer._texts[prompts[0].id][:3]
     same = scorer.score(prompts[0], [{"text": text} for text in people])
     assert same["like_for_like_recall"] == same["human_recall"] < 1
-
-
-def test_with_one_reference_only_pooled_figures_exist_and_the_notes_say_so(minilm):
-    rows = [{"prompt": text, "completion": text} for references, _ in made_up_texts().values() for text in references]
-    scorer, prompts = scorer_for(json.loads(json.dumps(rows)), embedder=minilm)
-    table = score_prompts(scorer, prompts, lambda prompt: [{"text": f"Well, {prompt.content}"}])
-    assert all(s["recall"] == s["pooled_coverage"] and "human_recall" not in s for s in table.values())
-    assert "cannot see whether an answer fits its own prompt" in scorer.notes()[0]

@@ -8,6 +8,8 @@ from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 
+SAME_VECTOR = 1e-4
+
 
 @dataclass(frozen=True)
 class KnnScores:
@@ -50,14 +52,26 @@ def knn_precision_recall(reference: ArrayLike, generated: ArrayLike, k: int) -> 
     return KnnScores(inside.sum(axis=0), (distances < ball_radii(generated, k)).any(axis=1), inside.any(axis=1), k)
 
 
-def nearest_hit(references: NDArray, counts: NDArray, samples: NDArray) -> tuple[float, float]:
-    """Precision and recall for one prompt, from two or more distinct references [R, D] with their counts [R].
+def chance_distance(references: NDArray, decoys: NDArray, chance: float) -> float:
+    """The distance from the nearest reference [R, D] within which at most this share of the decoys [N, D] lie.
+
+    A decoy that equals a reference is none.
+    """
+    distances = cdist(references, decoys).min(axis=0)
+    distances = distances[distances > SAME_VECTOR]
+    if not len(distances):
+        return np.inf
+    return float(np.sort(distances)[max(int(chance * (len(distances) + 1)) - 1, 0)]) - SAME_VECTOR / 2
+
+
+def nearest_hit(references: NDArray, counts: NDArray, samples: NDArray, reach: float = np.inf) -> tuple[float, float]:
+    """Precision and recall for one prompt, from its distinct references [R, D] with their counts [R].
 
     A sample credits only its nearest reference, and only from inside that reference's ball. So one central answer
-    cannot cover them all, and scattered nonsense covers none.
+    cannot cover them all, and scattered nonsense covers none. No ball is wider than `reach`, and a lone one is as wide.
     """
-    distances = cdist(references, samples)
-    inside = distances < ball_radii(references, min(2, len(references) - 1))[:, None]
+    distances, fellows = cdist(references, samples), min(2, len(references) - 1)
+    inside = distances < (np.minimum(ball_radii(references, fellows), reach)[:, None] if fellows else reach)
     nearest = distances.argmin(axis=0)
     credited = np.unique(nearest[inside[nearest, np.arange(len(samples))]])
     return float(inside.any(axis=0).mean()), float(counts[credited].sum() / counts.sum())

@@ -11,8 +11,8 @@ from ..data.lists import answer_texts, as_list
 from ..data.prompts import Prompt, at_most
 from ..errors import SetupError
 from ..metrics.precision_recall import LAMBDAS, exact_f_scores, pr_curve
-from .base import Samples, Scorer, Scores
-from .normalise import normalise
+from .base import RULES_VERSION, Samples, Scorer, Scores
+from .normalise import normalise, without_currency
 
 IDEAL_DRAWS = 50
 
@@ -21,10 +21,16 @@ IDEAL_DRAWS = 50
 class _Reference:
     mass: NDArray  # per cluster, and last a zero for the samples that match none
     cluster_of: dict[str, int]
+    without_currency: dict[str, int]
+
+    def cluster(self, form: str) -> int:
+        if form in self.cluster_of:
+            return self.cluster_of[form]
+        return self.cluster_of.get(without_currency(form), self.without_currency.get(form, len(self.mass) - 1))
 
 
 class AnswerScorer(Scorer):
-    kind = "answers"
+    kind, settings = "answers", RULES_VERSION
 
     def __init__(self) -> None:
         self._references: dict[str, _Reference] = {}
@@ -37,9 +43,7 @@ class AnswerScorer(Scorer):
     def score(self, prompt: Prompt, samples: Samples) -> Scores:
         reference = self._references[prompt.id]
         p, unmatched = reference.mass, len(reference.mass) - 1
-        cluster_of = {
-            text: reference.cluster_of.get(normalise(text), unmatched) for text in {s["text"] for s in samples}
-        }
+        cluster_of = {text: reference.cluster(normalise(text)) for text in {sample["text"] for sample in samples}}
         clusters = np.array([cluster_of[sample["text"]] for sample in samples])
         q = np.bincount(clusters, minlength=len(p)) / len(samples)
         if (prompt.id, len(samples)) not in self._ideal:
@@ -85,12 +89,14 @@ def _reference(prompt: Prompt) -> _Reference:
         texts = prompt.references() or [
             t for each in prompt.values("answers") for t in answer_texts(each, prompt.where)
         ]
-        clusters = [(count, [answer]) for answer, count in Counter(map(normalise, texts)).items()]
+        spelling = {normalise(text): text for text in texts}
+        clusters = [(count, [spelling[form]]) for form, count in Counter(map(normalise, texts)).items() if form]
     if not any(count for count, _ in clusters):
         raise SetupError(
             f"{prompt.where}: there are no reference answers, in `clusters`, `references` or `completion`."
         )
     clusters.sort(key=lambda cluster: cluster[0])  # so an answer that two clusters list goes to the larger
     cluster_of = {normalise(str(answer)): at for at, (_, answers) in enumerate(clusters) for answer in answers}
+    cluster_of.pop("", None)  # no answer is not an answer
     counts = np.array([*(count for count, _ in clusters), 0], dtype=np.float64)
-    return _Reference(counts / counts.sum(), cluster_of)
+    return _Reference(counts / counts.sum(), cluster_of, {without_currency(f): at for f, at in cluster_of.items()})

@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 from ..data.prompts import Prompt, at_most
 from ..metrics.precision_recall import LAMBDAS
 
+# Raise it when a change alters a verdict, so that earlier sweeps do not compare and memoised verdicts are not reused.
+RULES_VERSION = 2
+
 # A sample is a mapping with `text`, and perhaps `token_ids`, `finish_reason` and `correct`.
 Samples = Sequence[Mapping[str, Any]]
 Scores = dict[str, Any]  # one prompt's figures. `curve` holds an array, and `accepted` one flag per sample.

@@ -34,7 +34,7 @@ def choose_scorer(
         )
     if kind == "verifier":
         return VerifierScorer(find_verifier(verifier or _implied_verifier(first)), threshold)
-    return AnswerScorer() if kind == "answers" else TextScorer(load_embedder(embedding_model, device), embedding_model)
+    return AnswerScorer() if kind == "answers" else TextScorer(load_embedder(embedding_model, device))
 
 
 def implied_kind(prompt: Prompt) -> str | None:

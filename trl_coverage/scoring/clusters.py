@@ -5,6 +5,7 @@ from itertools import combinations
 
 from scipy.cluster.hierarchy import DisjointSet
 
+from ..core.reasoning import after_reasoning
 from .entailment import Claim
 from .normalise import normalise
 
@@ -22,14 +23,15 @@ def entail_each_other(claims: Sequence[Claim], entails: Entails) -> list[bool]:
 def cluster_answers(items: Sequence[tuple[str, Sequence[str]]], entails: Entails | None) -> list[list[int]]:
     """For each question and its answers, a cluster id per answer, numbered in order of appearance.
 
-    Answers that are equal once normalised are one. With `entails`, so are those that a chain of two-way entailments
-    links. An empty answer means nothing, and is linked to none.
+    Only what follows a reasoning block counts. Answers that are equal once normalised are one. With `entails`, so are
+    those that a chain of two-way entailments links. An empty answer is linked to none.
     """
     forms = [[normalise(answer) for answer in answers] for _, answers in items]
     groups, claims, links = [DisjointSet(each) for each in forms], [], []
     if entails is not None:
         for (question, answers), own, group in zip(items, forms, groups, strict=True):
-            spellings = dict(sorted(zip(own, map(str.strip, answers), strict=True)))  # the same in any order
+            texts = [after_reasoning(answer).strip() for answer in answers]
+            spellings = dict(sorted(zip(own, texts, strict=True)))  # the same in any order
             for first, second in combinations(filter(None, spellings), 2):
                 claims.append((question, spellings[first], spellings[second]))
                 links.append((group, first, second))

@@ -1,30 +1,66 @@
 """Texts as unit vectors."""
 
-from collections.abc import Callable, Sequence
+import hashlib
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.preprocessing import normalize
 
 from .._trl import unsharded_loading
 from ..errors import SetupError
+from ..modes import keeping_random_state
+from .vocabulary import Vocabulary
 
 DEFAULT_EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_EMBEDDING_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+SPARE_TOKENS = 8  # for the special ones, and a word that is cut in two
+LONGEST_WINDOW = 8192
 
-Embed = Callable[[Sequence[str]], NDArray]
+
+class Embedder:
+    """Reads the whole of each text. One that is too long for the model gets the mean vector of its parts."""
+
+    def __init__(self, name: str, device: str | None = None) -> None:
+        from sentence_transformers import SentenceTransformer  # slow to import, and most jobs never embed
+
+        self.name, self.device = name, device
+        try:
+            with unsharded_loading(), keeping_random_state():
+                self._model = SentenceTransformer(name, device=device)
+        except (OSError, ValueError) as error:
+            raise SetupError(f"The embedding model {name} cannot be loaded: {error}") from None
+        tokenizer = self._model.tokenizer
+        self.vocabulary = Vocabulary(getattr(tokenizer, "backend_tokenizer", tokenizer))
+        self._window = min(self._model.max_seq_length or LONGEST_WINDOW, LONGEST_WINDOW) - SPARE_TOKENS
+
+    def __call__(self, texts: Sequence[str]) -> NDArray:
+        parts = {text: self.vocabulary.split(text, self._window) for text in texts}
+        distinct = list(dict.fromkeys(part for own in parts.values() for part in own))  # copies get the same vector
+        encoded = self._model.encode(distinct, normalize_embeddings=True, show_progress_bar=False)
+        vectors = dict(zip(distinct, encoded, strict=True))
+        return normalize([np.mean([vectors[part] for part in parts[text]], axis=0) for text in texts]).astype("float32")
+
+    def identity(self) -> str:
+        """The same for the same weights, under any name and in any folder."""
+        digest = hashlib.sha256(str(self._window).encode())
+        for weights in self._model.parameters():
+            digest.update(weights.detach().float().cpu().numpy().tobytes())
+        return digest.hexdigest()
+
+    def for_references(self, references: Mapping[str, Sequence[str]]) -> "Embedder":
+        """An embedder that can read these texts, given by their place in the file. Only the default is replaced."""
+        where = next((at for at, texts in references.items() if not self.vocabulary.reads(" ".join(texts))), None)
+        if self.name == DEFAULT_EMBEDDING_MODEL:
+            if where or self.vocabulary.is_foreign(text for texts in references.values() for text in texts[:4]):
+                return Embedder(MULTILINGUAL_EMBEDDING_MODEL, self.device)
+        elif where:
+            raise SetupError(
+                f"{where}: {self.name} cannot read the language of these references. Set `embedding_model` to one "
+                f"that can, such as {MULTILINGUAL_EMBEDDING_MODEL}."
+            )
+        return self
 
 
-def load_embedder(name: str, device: str | None = None) -> Embed:
-    from sentence_transformers import SentenceTransformer  # slow to import, and most jobs never embed
-
-    try:
-        with unsharded_loading():
-            model = SentenceTransformer(name, device=device)
-    except (OSError, ValueError) as error:
-        raise SetupError(f"The embedding model {name} cannot be loaded: {error}") from None
-
-    def embed(texts: Sequence[str]) -> NDArray:
-        distinct = {text: at for at, text in enumerate(dict.fromkeys(texts))}  # copies get the very same vector
-        vectors = model.encode(list(distinct), normalize_embeddings=True, show_progress_bar=False)
-        return np.asarray(vectors)[[distinct[text] for text in texts]]
-
-    return embed
+def load_embedder(name: str, device: str | None = None) -> Embedder:
+    return Embedder(name, device)

@@ -1,7 +1,7 @@
 """Whether one answer to a question entails another, by a natural language inference (NLI) model."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import torch
@@ -9,10 +9,12 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 
 from .._trl import unsharded_loading
 from ..errors import SetupError
+from .vocabulary import Vocabulary
 
 DEFAULT_NLI_MODEL = "cross-encoder/nli-deberta-v3-base"
 BATCH_SIZE = 32
-MOST_TOKENS = 512
+MOST_TOKENS = 512  # where the model does not say
+_WITHOUT_NLI = "use `clustering: exact_match` and another `grader` than `entailment`"
 
 Claim = tuple[str, str, str]  # a question, an answer that is granted, and an answer that may follow from it
 
@@ -35,28 +37,57 @@ class Entailment:
         self.label = entailing[0]
 
     @cached_property
-    def _loaded(self) -> tuple[Any, Any]:
+    def _tokenizer(self) -> Any:
+        return AutoTokenizer.from_pretrained(self.name, revision=self.revision)
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self._tokenizer.backend_tokenizer)
+
+    @cached_property
+    def _model(self) -> Any:
         with unsharded_loading():
             model = AutoModelForSequenceClassification.from_pretrained(
                 self.name, revision=self.revision, dtype=torch.float32
             )
-        return AutoTokenizer.from_pretrained(self.name, revision=self.revision), model.to(self.device).eval()
+        return model.to(self.device).eval()
+
+    def check_language(self, texts: Sequence[str]) -> None:
+        """Refuses questions, or gold answers, of which over a tenth are in a language that the model cannot read."""
+        unread = [text for text in texts if not self._vocabulary.reads(text)]
+        if len(unread) > len(texts) / 10 or self._vocabulary.is_foreign(texts):
+            raise SetupError(
+                f"{self.name} cannot read the language of texts such as {(unread or texts)[0]!r:.60}. Set `nli_model` "
+                f"to a multilingual one, or {_WITHOUT_NLI}."
+            )
 
     @torch.no_grad()
     def __call__(self, claims: Sequence[Claim]) -> list[bool]:
-        """For each claim, whether entailment is the likeliest label."""
-        distinct = sorted(set(claims), key=lambda claim: (len(claim[0] + "".join(claim)), claim))  # little padding
+        """For each claim, whether entailment is the likeliest label. Nothing follows from an unreadable answer."""
+        reads = cache(lambda text: self._vocabulary.reads(text))
+        readable = [claim for claim in set(claims) if all(map(reads, claim[1:]))]
+        distinct = sorted(readable, key=lambda claim: (len(claim[0] + "".join(claim)), claim))  # little padding
         verdicts: dict[Claim, bool] = {}
         for start in range(0, len(distinct), BATCH_SIZE):
-            (tokenizer, model), some = self._loaded, distinct[start : start + BATCH_SIZE]
-            inputs = tokenizer(
+            some = distinct[start : start + BATCH_SIZE]
+            inputs = self._tokenizer(
                 [f"{question} {granted}" for question, granted, _ in some],
                 [f"{question} {following}" for question, _, following in some],
                 padding=True,
-                truncation=True,
-                max_length=min(tokenizer.model_max_length, MOST_TOKENS),
                 return_tensors="pt",
             )
-            labels = model(**inputs.to(self.device)).logits.argmax(dim=1)
+            if (length := inputs["input_ids"].shape[1]) > self._most_tokens:
+                raise SetupError(
+                    f"Two answers to {some[-1][0]!r:.60} are too long for {self.name}: with the question they have "
+                    f"{length} tokens, and it reads {self._most_tokens}. Shorten them with `stop` or "
+                    f"`max_new_tokens`, set an `nli_model` that reads more, or {_WITHOUT_NLI}."
+                )
+            labels = self._model(**inputs.to(self.device)).logits.argmax(dim=1)
             verdicts.update(zip(some, (labels == self.label).tolist(), strict=True))
-        return [verdicts[claim] for claim in claims]
+        return [verdicts.get(claim, False) for claim in claims]
+
+    @property
+    def _most_tokens(self) -> int:
+        return min(
+            self._tokenizer.model_max_length, getattr(self._model.config, "max_position_embeddings", MOST_TOKENS)
+        )

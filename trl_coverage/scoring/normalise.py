@@ -2,24 +2,55 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
-_IDLE_IN_NUMBERS = re.compile(r"(?<=\d)(,(?=\d{3}\b)|\.0+\b(?!\.\d))")  # 1,000 is 1000, and 18.0 is 18
-_LEADING_ARTICLE = re.compile(r"^(a|an|the) (?=\S)")
+from ..core.reasoning import after_reasoning
+from .quantities import CURRENCY, plain_numbers
+
+# An "a" that a word follows. In "A) Paris", "A or B", "A B" and "A is right" it names an option.
+ARTICLE_A = r"a(?= +(?!(?:or|and|is|was|because|[b-h])(?:$|[\s.,;:)]))[\w\"'“\u2018])"
+_LEADING_ARTICLE = re.compile(rf"^\W*(?:{ARTICLE_A}|(?:an|the)(?=\s+\W*\w))")
+_SPACED_OPERATOR = re.compile(r"(?<=[\d)])\s*([-\u2013+*/=<>\u00d7])\s*(?=[\d(])")
+# Punctuation that is notation: brackets around a list or a sum of numbers and variables, and what joins them.
+_TERM = r"[-+]?(?:[\d.]+|[a-z]|∞|\\?inf(?:ty)?)"
+_NOTATION = re.compile(rf"((?:[*/](?=\())?[\[(] ?{_TERM}(?: ?[-+*/,;] ?{_TERM})+ ?[\])](?:[*/](?=[\w(]))?)")
+_CURRENCY = re.compile(rf"{CURRENCY} (?=-?\d)")
 
 
+@lru_cache(maxsize=4096)
 def normalise(text: str) -> str:
-    """Without letter case, spacing, a leading article or punctuation. Numbers keep theirs: -3.5 is not 35."""
-    text = _IDLE_IN_NUMBERS.sub("", unicodedata.normalize("NFKC", text).casefold().replace("\N{MINUS SIGN}", "-"))
-    kept = "".join(_kept(text[at - 1 : at], character, text[at + 1 : at + 2]) for at, character in enumerate(text))
-    return _LEADING_ARTICLE.sub("", " ".join(kept.split())) or text.strip()
+    """What follows any reasoning, without letter case, spacing, a leading article or punctuation.
+
+    Numbers keep theirs, so -3.5 is not 35, and are spelt in one way.
+    """
+    text = after_reasoning(text)
+    plain = _SPACED_OPERATOR.sub(r"\1", _LEADING_ARTICLE.sub("", plain_numbers(text)))
+    parts = _NOTATION.split(plain)
+    kept = (part.replace(" ", "") if at % 2 else _without_punctuation(part) for at, part in enumerate(parts))
+    return " ".join(" ".join(kept).split()) or text.strip()
+
+
+def same_answer(first: str, second: str) -> bool:
+    """Of two normalised texts. One of them may leave out the currency, but $5 is not €5."""
+    return first in (second, without_currency(second)) or without_currency(first) == second
+
+
+def without_currency(form: str) -> str:
+    return _CURRENCY.sub("", form)
+
+
+def _without_punctuation(text: str) -> str:
+    return "".join(_kept(text[at - 1 : at], character, text[at + 1 : at + 2]) for at, character in enumerate(text))
 
 
 def _kept(before: str, character: str, after: str) -> str:
     category = unicodedata.category(character)
-    if not category.startswith("P") or character == "#":
+    if not (category.startswith("P") or character == "`") or character == "#":
         return character
     if category == "Pd":
         in_number = after.isdigit() and not before.isalpha()
         is_sign = character == "-" and bool(before.strip()) != bool(after.strip())  # as in -x or A-
         return "-" if in_number or is_sign else " "
-    return character if after.isdigit() and (before.isdigit() or (character == "." and not before.isalpha())) else ""
+    if after.isdigit() and (before.isdigit() or (character == "." and not before.isalpha())):
+        return character
+    return " " if character in ",;/)" else ""

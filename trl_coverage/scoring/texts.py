@@ -2,24 +2,29 @@
 
 import random
 from collections.abc import Sequence
+from functools import cached_property
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial.distance import cdist
 
-from ..data.prompts import Prompt, at_most
+from ..core.reasoning import after_reasoning
+from ..data.prompts import Prompt, at_most, fingerprint
 from ..errors import SetupError
 from ..limits import MOST_REFERENCE_TEXTS
-from ..metrics.neighbours import cluster_memberships, knn_precision_recall, nearest_hit, reduce_together
+from ..metrics.neighbours import cluster_memberships, knn_precision_recall, reduce_together
 from ..metrics.precision_recall import LAMBDAS, pr_curve
-from .base import Samples, Scorer, Scores
-from .embedding import Embed
+from .base import RULES_VERSION, Samples, Scorer, Scores
+from .embedding import Embedder
+from .nonsense import Nonsense, Standard
+from .references import References
 
-SAME_VECTOR = 1e-4
 POOLED_K = 4
 MOST_POOLED_POINTS = 2000
 MOST_POOLED_PER_PROMPT = 8
+MOST_DECOYS = 512
+FEWEST_SINGLES = 10  # prompts, where a sample can only be ranked against other prompts' references
 
 
 class TextScorer(Scorer):
@@ -27,44 +32,41 @@ class TextScorer(Scorer):
 
     kind = "texts"
 
-    def __init__(self, embed: Embed, embedding_model: str) -> None:
-        self.embed, self.settings = embed, embedding_model
-        self._texts: dict[str, list[str]] = {}
+    def __init__(self, embed: Embedder) -> None:
+        self.embed, self._asked_for = embed, embed.name
+        self._texts: dict[str, tuple[str, ...]] = {}
         self._vectors: dict[str, NDArray] = {}
+        self._references: dict[tuple[str, int], References] = {}
+        self._standards: dict[str, Standard] = {}
         self._drawn: dict[str, tuple[list[str], NDArray]] = {}  # of each prompt's latest samples, for `score_pooled`
-        self._single = 0
-        self.per_prompt = True
+        self._single, self._met_unreadable = 0, False
 
     def usable(self, prompts: list[Prompt], most: int | None = None) -> list[Prompt]:
-        for prompt in prompts:
-            texts = sorted(_tidy(text) for text in prompt.references())
-            if not texts:
-                raise SetupError(f"{prompt.where}: there is no reference text, in `completion` or `references`.")
-            if len(texts) > MOST_REFERENCE_TEXTS:
-                raise SetupError(
-                    f"{prompt.where}: this prompt has {len(texts):,} reference texts, and the limit is "
-                    f"{MOST_REFERENCE_TEXTS:,}. For short answers, `scoring: answers` has none."
-                )
-            random.Random(prompt.id).shuffle(texts)  # so that taking the first few does not depend on the file's order
-            self._texts[prompt.id] = texts
-        varied = [prompt for prompt in prompts if len(set(map(str.casefold, self._texts[prompt.id]))) > 1]
-        self.per_prompt, self._single = 2 * len(varied) >= len(prompts), len(prompts) - len(varied)
-        if not self.per_prompt and len(prompts[:most]) <= 2 * POOLED_K + 1:
-            raise SetupError(f"With one reference per prompt, scoring needs at least {2 * POOLED_K + 2} prompts.")
-        return at_most(varied if self.per_prompt else prompts, most)
+        texts, prompts = {prompt.id: _reference_texts(prompt) for prompt in prompts}, at_most(prompts, most)
+        self._texts = {prompt.id: texts[prompt.id] for prompt in prompts}
+        self._single = sum(len(set(map(str.casefold, each))) == 1 for each in self._texts.values())
+        if self._single == len(prompts) < FEWEST_SINGLES:
+            raise SetupError(f"With one reference per prompt, scoring needs at least {FEWEST_SINGLES} prompts.")
+        self.embed = self.embed.for_references({prompt.where: texts[prompt.id] for prompt in prompts})
+        self._nonsense = Nonsense(self.embed)
+        self.settings = [RULES_VERSION, self.embed.identity(), fingerprint(self._texts)]
+        return prompts
 
     def score(self, prompt: Prompt, samples: Samples) -> Scores:
-        if not self.per_prompt:
-            return {}
-        texts = [_tidy(sample["text"]) for sample in samples]
-        references, drawn = self._reference_vectors(prompt), self.embed(texts)
+        texts = [_answer(sample["text"]) for sample in samples]
+        references, drawn = self._references_from(prompt.id, 0), self.embed(texts)
         if len(self._drawn) < MOST_POOLED_POINTS:
             self._drawn[prompt.id] = texts[:MOST_POOLED_PER_PROMPT], drawn[:MOST_POOLED_PER_PROMPT].copy()
         # People are scored by holding some references out, and the model on the very same terms.
-        held = min(len(references) // 2, len(samples))
-        scores: Scores = _hits("", references, drawn)
-        scores |= _hits("human_", references[held:], references[:held])
-        scores |= _hits("like_for_like_", references[held:], drawn[:held])
+        held = min(len(self._texts[prompt.id]) // 2, len(samples))
+        rest = self._references_from(prompt.id, held)
+        near = references.are_near(drawn)
+        near[:held] |= rest.are_near(drawn[:held])
+        sound = self._sound(prompt.id, texts, near)
+        scores: Scores = references.figures("", drawn, sound)
+        if held and len(rest.counts) > 1:
+            scores |= rest.figures("human_", self._reference_vectors(prompt.id)[:held], np.ones(held, dtype=bool))
+            scores |= rest.figures("like_for_like_", drawn[:held], sound[:held])
         return scores
 
     def score_pooled(self, prompts: Sequence[Prompt], read: Any) -> dict[str, Scores]:
@@ -78,8 +80,8 @@ class TextScorer(Scorer):
             if len(owners) + count > MOST_POOLED_POINTS:
                 break
             owners += [prompt.id] * count
-            texts += [_tidy(sample["text"]) for sample in samples[:count]]
-            vectors.append(self._reference_vectors(prompt)[:count])
+            texts += [_answer(sample["text"]) for sample in samples[:count]]
+            vectors.append(self._reference_vectors(prompt.id)[:count])
         if len(owners) <= POOLED_K:
             return {}
         if new := [text for text in texts if text not in known]:
@@ -94,8 +96,6 @@ class TextScorer(Scorer):
             "pooled_coverage": knn.holds_a_sample,
             "curve": np.stack(np.split(histograms, 2), axis=1),
         }
-        if not self.per_prompt:
-            points |= {"precision": points["pooled_precision"], "recall": points["pooled_coverage"]}
         owner = np.array(owners)
         return {each: {name: at[owner == each].mean(axis=0) for name, at in points.items()} for each in set(owners)}
 
@@ -104,10 +104,10 @@ class TextScorer(Scorer):
         return pr_curve(reference, generated, LAMBDAS)[0].mean(axis=0)
 
     def describe(self, budget: int) -> dict[str, str]:
-        if not self.per_prompt:
+        if self._single == len(self._texts):
             return {
-                "precision": "pooled over prompts: the share of samples inside any reference's ball",
-                "recall": "pooled over prompts: the share of reference balls that hold a sample (coverage)",
+                "precision": "the share of samples nearer to their prompt's reference than other prompts' are",
+                "recall": f"the share of prompts where one of {budget} samples comes that near",
             }
         return {
             "precision": "the share of samples inside the ball of one of their prompt's references",
@@ -115,35 +115,69 @@ class TextScorer(Scorer):
         }
 
     def notes(self) -> list[str]:
-        if not self.per_prompt:
-            return [
-                "Most prompts have one reference, so only pooled figures exist. They cannot see whether an answer fits "
-                "its own prompt, nor whether each prompt has collapsed onto one answer."
-            ]
-        left_out = [f"{self._single} prompts with one distinct reference are left out."] * bool(self._single)
-        return [
-            *left_out,
+        notes = {
+            f"{self._asked_for} cannot read the language of the references, so {self.embed.name} embeds the texts.": (
+                self.embed.name != self._asked_for
+            ),
+            "Some samples are in a script that the references do not use and the embedder cannot read. They count "
+            "as misses.": self._met_unreadable,
+            f"{self._single} prompts have one distinct reference. There a sample must be nearer to it than nearly all "
+            "references of other prompts are, and recall only says whether any sample is: it cannot see variety.": (
+                self._single
+            ),
             "`human` scores half of each prompt's references against the other half. Compare it with "
-            "`like_for_like`, the model on the same terms, and not with the headline.",
+            "`like_for_like`, the model on the same terms, and not with the headline.": self._single < len(self._texts),
             "The `pooled` figures are for comparison with the literature. Nonsense can raise pooled recall, and none "
-            "of them can see an answer to the wrong prompt.",
-        ]
+            "of them can see an answer to the wrong prompt.": True,
+        }
+        return [note for note, applies in notes.items() if applies]
 
-    def _reference_vectors(self, prompt: Prompt) -> NDArray:
-        if prompt.id not in self._vectors:
-            self._vectors[prompt.id] = self.embed(self._texts[prompt.id])
-        return self._vectors[prompt.id]
+    def _sound(self, prompt_id: str, texts: Sequence[str], near: NDArray) -> NDArray:
+        """Which texts are no junk. Only those that are `near` a reference are worth reading passage by passage."""
+        if prompt_id not in self._standards:
+            self._standards[prompt_id] = Standard(self._texts[prompt_id], self._nonsense)
+        standard = self._standards[prompt_id]
+        self._met_unreadable = self._met_unreadable or any(map(standard.is_unreadable, set(texts)))
+        sound = standard.met_by(set(compress(texts, near)))
+        return np.array([text in sound for text in texts])
+
+    def _reference_vectors(self, prompt_id: str) -> NDArray:
+        if prompt_id not in self._vectors:
+            self._vectors[prompt_id] = self.embed(self._texts[prompt_id])
+        return self._vectors[prompt_id]
+
+    def _references_from(self, prompt_id: str, start: int) -> References:
+        if (prompt_id, start) not in self._references:
+            owners, decoys = self._decoys
+            self._references[prompt_id, start] = References.of(
+                self._reference_vectors(prompt_id)[start:],
+                (self._nonsense.words, self._nonsense.strings),
+                decoys[owners != prompt_id],
+            )
+        return self._references[prompt_id, start]
+
+    @cached_property
+    def _decoys(self) -> tuple[NDArray, NDArray]:
+        """Some references of each prompt, and the ids of their prompts."""
+        share = max(MOST_DECOYS // len(self._texts), 1)
+        some = {each: self._reference_vectors(each)[:share] for each in islice(self._texts, MOST_DECOYS)}
+        return np.repeat(list(some), [len(each) for each in some.values()]), np.concatenate(list(some.values()))
 
 
-def _hits(prefix: str, references: NDArray, samples: NDArray) -> dict[str, float]:
-    """Empty unless two references differ. They are merged by vector, since an embedder may ignore letter case."""
-    first_alike = (cdist(references, references) < SAME_VECTOR).argmax(axis=0)
-    distinct, counts = np.unique(first_alike, return_counts=True)
-    if len(distinct) < 2:
-        return {}
-    precision, recall = nearest_hit(references[distinct], counts, samples)
-    return {f"{prefix}precision": precision, f"{prefix}recall": recall}
+def _reference_texts(prompt: Prompt) -> tuple[str, ...]:
+    texts = sorted(filter(None, map(_answer, prompt.references())))
+    if not texts:
+        raise SetupError(
+            f"{prompt.where}: there is no reference text, in `completion` or `references`, outside a reasoning block."
+        )
+    if len(texts) > MOST_REFERENCE_TEXTS:
+        raise SetupError(
+            f"{prompt.where}: this prompt has {len(texts):,} reference texts, and the limit is "
+            f"{MOST_REFERENCE_TEXTS:,}. For short answers, `scoring: answers` has none."
+        )
+    random.Random(prompt.id).shuffle(texts)  # so that taking the first few does not depend on the file's order
+    return tuple(texts)
 
 
-def _tidy(text: str) -> str:
-    return " ".join(text.split())
+def _answer(text: str) -> str:
+    return " ".join(after_reasoning(text).split())

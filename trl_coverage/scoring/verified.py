@@ -6,10 +6,11 @@ import math
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from ..data.prompts import Prompt, at_most
+from ..data.prompts import Prompt, at_most, fingerprint
 from ..errors import SetupError
 from ..metrics.precision_recall import pass_at_k
-from .base import Samples, Scorer, Scores
+from .base import RULES_VERSION, Samples, Scorer, Scores
+from .identity import identity_of
 from .verifiers import BUILT_IN, Verifier
 
 PAPERS_BUDGET = 100
@@ -22,7 +23,7 @@ class VerifierScorer(Scorer):
 
     def __init__(self, verifier: Verifier | None, threshold: float) -> None:
         self.verifier, self.threshold = verifier, threshold
-        self.settings = [getattr(verifier, "__name__", None), threshold]
+        self.settings = [None, threshold]  # a file does not say who graded it
         self.start_over(trainer_state=None)
 
     def start_over(self, trainer_state: Any) -> None:
@@ -33,7 +34,14 @@ class VerifierScorer(Scorer):
     def usable(self, prompts: list[Prompt], most: int | None = None) -> list[Prompt]:
         if self.verifier in BUILT_IN.values() and (bare := next((p for p in prompts if not p.aliases()), None)):
             raise SetupError(f"{bare.where}: the verifier needs the right answers, in a column named `answers`.")
-        return at_most(prompts, most)
+        prompts = at_most(prompts, most)
+        if self.verifier in BUILT_IN.values():
+            self.settings = [self.verifier.__name__, RULES_VERSION, self.threshold]
+        elif self.verifier is not None:
+            named = _parameters(self.verifier)
+            columns = [{key: value for key, value in prompt.rows[0].items() if key in named} for prompt in prompts]
+            self.settings = [identity_of(self.verifier), fingerprint(columns), self.threshold]
+        return prompts
 
     def score(self, prompt: Prompt, samples: Samples) -> Scores | None:
         rewards: list[Any] = self._rewards(prompt, samples) if self.verifier else [each["correct"] for each in samples]
@@ -58,6 +66,10 @@ class VerifierScorer(Scorer):
         if self.judged and not self.accepted:
             return [
                 "No sample was accepted. Check `verifier` and `verifier_threshold`, and cut run-on text with `stop`."
+            ]
+        if self.verifier is None:
+            return [
+                "The verdicts are the file's own. Compare this sweep only with files that were graded in the same way."
             ]
         return []
 
@@ -94,6 +106,14 @@ class VerifierScorer(Scorer):
         if len(rewards) != len(samples):
             raise ValueError(f"it returned {len(rewards)} rewards for {len(samples)} completions")
         return [None if reward is None else float(reward) for reward in rewards]
+
+
+def _parameters(verifier: Verifier) -> set[str]:
+    """The columns that it asks for by name. A `completion` column never reaches it."""
+    try:
+        return inspect.signature(verifier).parameters.keys() - {"completion", "completion_ids"}
+    except ValueError:  # some compiled functions have no signature
+        return set()
 
 
 def _ignore(*_: Any, **__: Any) -> None:

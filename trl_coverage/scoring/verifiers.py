@@ -1,16 +1,23 @@
 """Functions that judge a sample. All have the signature of a TRL reward function."""
 
 import importlib
-import importlib.util
+import inspect
 import os
 import sys
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from ..errors import SetupError, missing_extra, refuse
-from .normalise import normalise
+from .normalise import normalise, same_answer
 
 Verifier = Callable[..., Any]
+
+_LOADED_BEFORE: dict[
+    Path, set[str]
+] = {}  # for each folder that we put on the path, the modules that were there already
 
 
 def _text(completion: Any) -> str:
@@ -18,24 +25,19 @@ def _text(completion: Any) -> str:
 
 
 def exact_match(completions: list[Any], answers: list[list[str]], **_: Any) -> list[float]:
-    accepted = [set(map(normalise, aliases)) for aliases in answers]
-    return [float(normalise(_text(each)) in forms) for each, forms in zip(completions, accepted, strict=True)]
+    return [
+        float(bool(given) and any(same_answer(given, normalise(alias)) for alias in aliases))
+        for given, aliases in zip(map(normalise, map(_text, completions)), answers, strict=True)
+    ]
 
 
 def math_match(completions: list[Any], answers: list[list[str]], **_: Any) -> list[float | None]:
     """Whether the final answer equals a gold one, by math-verify. None where no gold answer can be parsed."""
-    from math_verify import parse, verify
+    from .maths import is_right, parse_gold  # needs the `math` extra
 
-    def parse_gold(answer: str) -> list[Any]:
-        answer = answer.rsplit("####", 1)[-1].strip()  # GSM8K's worked solutions end with "#### 18"
-        return parse(answer if "$" in answer or "\\boxed" in answer else f"${answer}$") or parse(answer)
-
-    gold = {answer: parse_gold(answer) for answer in {answer for aliases in answers for answer in aliases}}
-    rewards: list[float | None] = []
-    for completion, aliases in zip(completions, answers, strict=True):
-        targets, given = [gold[answer] for answer in aliases if gold[answer]], parse(_text(completion))
-        rewards.append(float(any(verify(target, given) for target in targets)) if targets else None)
-    return rewards
+    parsed = cache(parse_gold)
+    golds = [[gold for alias in aliases if (gold := parsed(alias))] for aliases in answers]
+    return [float(is_right(_text(each), own)) if own else None for each, own in zip(completions, golds, strict=True)]
 
 
 BUILT_IN: dict[str, Verifier] = {"exact_match": exact_match, "math": math_match}
@@ -63,14 +65,35 @@ def find_verifier(name: str | Verifier) -> Verifier:
     return verifier
 
 
-def _import(source: str) -> Any:
+def _import(source: str) -> ModuleType:
+    """A file and the helpers beside it are read anew each time, so that an edit takes effect within one process."""
     is_file = source.endswith(".py")
-    folder = os.path.abspath(os.path.dirname(source) if is_file else ".")
-    if folder not in sys.path:
-        sys.path.append(folder)
+    path = Path(os.path.abspath(os.path.expanduser(source)))
+    folder = path.parent if is_file else Path.cwd()
     if not is_file:
+        sys.path += {str(folder)} - set(sys.path)
         return importlib.import_module(source)
-    spec: Any = importlib.util.spec_from_file_location(f"verifier_{os.path.basename(source)[:-3]}", source)
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    _forget_helpers()
+    if folder in _LOADED_BEFORE or str(folder) not in sys.path:
+        # Behind installed packages, and ahead of other verifiers' folders, whose helpers may have the same names.
+        _LOADED_BEFORE[folder] = _LOADED_BEFORE.pop(folder, set(sys.modules))
+        ours = [str(each) for each in reversed(_LOADED_BEFORE)]
+        sys.path[:] = [*(entry for entry in sys.path if entry not in ours), *ours]
+    importlib.invalidate_caches()
+    module = sys.modules[f"verifier_{path.stem}"] = ModuleType(f"verifier_{path.stem}")
+    module.__file__ = str(path)
+    # Cached bytecode would hide an edit that keeps a file's size and is made within the second.
+    wrote_none, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    finally:
+        sys.dont_write_bytecode = wrote_none
     return module
+
+
+def _forget_helpers() -> None:
+    for folder, before in _LOADED_BEFORE.items():
+        for name in sys.modules.keys() - before:
+            top, file = name.partition(".")[0], Path(inspect.getattr_static(sys.modules[name], "__file__", None) or "")
+            if top not in before and (file == folder / f"{top}.py" or file.is_relative_to(folder / top)):
+                del sys.modules[name]

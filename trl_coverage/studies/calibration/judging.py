@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.reasoning import after_reasoning
 from ...errors import SetupError
 from ...metrics.semantic import semantic_entropy
 from ...sampling.index import SampleIndex
+from ...scoring.base import RULES_VERSION
 from ...scoring.clusters import cluster_answers
 from ...scoring.entailment import Entailment
 from ...scoring.graders import GRADERS, grade
@@ -55,31 +57,42 @@ class Judge:
             raise SetupError(f"`grader` must be {', '.join(GRADERS)}, math or file.py:name; got {config.grader!r}.")
         self.verifier = None if config.grader in GRADERS else VerifierScorer(find_verifier(config.grader), 1.0)
 
+    def check(self, questions: Sequence[Question]) -> None:
+        """Call this before sampling."""
+        if self.entails:
+            self.entails.check_language([each.text for each in questions])
+            self.entails.check_language([after_reasoning(each.aliases[0]) for each in questions])
+
     def __call__(
         self, questions: Sequence[Question], temperatures: Sequence[float], index: SampleIndex, memo: Memo
     ) -> Judged:
         count, cells = self.config.num_samples, [(each, t) for each in questions for t in temperatures]
         items = [(each.text, [s["text"] for s in index.read(each.prompt.id, t, 0, count)]) for each, t in cells]
+        _refuse_unfinished_reasoning([text for _, texts in items for text in texts])
         if self.config.clustering == "entailment":
             cluster = in_parts(partial(cluster_answers, entails=self.entails), items, 32)
-            clusters = memo.values("Clustering", ["clusters", self.nli_version], items, cluster)
+            clusters = memo.values("Clustering", ["clusters", RULES_VERSION, self.nli_version], items, cluster)
         else:
             clusters = cluster_answers(items, None)
 
+        completions = defaultdict(list)
         given, cut_off, empty = defaultdict(list), dict.fromkeys(temperatures, 0.0), dict.fromkeys(temperatures, 0.0)
         for (question, t), ids in zip(cells, clusters, strict=True):
             samples = index.read(question.prompt.id, t, 0, count)
             cut_off[t] += sum(each["finish_reason"] == "length" for each in samples) / count / len(questions)
-            empty[t] += sum(not each["text"].strip() for each in samples) / count / len(questions)
+            empty[t] += sum(not after_reasoning(each["text"]).strip() for each in samples) / count / len(questions)
+            # A user's own grader gets the whole completion, as TRL would give it.
+            whole = {after_reasoning(each["text"]).strip(): each["text"].strip() for each in reversed(samples)}
             for rule in RULES:
                 ranked = rule.rank(samples, ids)
+                completions[t, rule].append(whole.get(ranked[0][0], ranked[0][0]))
                 given[t, rule].append((*ranked[0], round(semantic_entropy([each[1] for each in ranked]), 12)))
         greedy = [index.read(each.prompt.id, GREEDY, 0, 1)[0]["text"].strip() for each in questions]
-        texts = [greedy, *([text for text, _, _ in each] for each in given.values())]
-        greedy_correct, *correct = self._grade(questions, texts, memo)
+        texts = [[text for text, _, _ in each] for each in given.values()]
+        greedy_correct, *correct = self._grade(questions, [greedy, *completions.values()], memo)
         answers = {
             place: Answers(own, *np.array([each[1:] for each in given[place]]).T, verdicts)  # type: ignore[call-arg]
-            for place, own, verdicts in zip(given, texts[1:], correct, strict=True)
+            for place, own, verdicts in zip(given, texts, correct, strict=True)
         }
         return Judged(answers, greedy_correct, cut_off, empty)
 
@@ -91,7 +104,7 @@ class Judge:
             verdicts = [self._verify(questions[at], text) for at, text in distinct]
         elif self.config.grader == "entailment":
             compute = in_parts(partial(grade, grader="entailment", entails=self.entails), items, 256)
-            verdicts = memo.values("Grading", ["grades", self.nli_version], items, compute)
+            verdicts = memo.values("Grading", ["grades", RULES_VERSION, self.nli_version], items, compute)
         else:
             verdicts = grade(items, self.config.grader)
         known = dict(zip(distinct, verdicts, strict=True))
@@ -102,3 +115,12 @@ class Judge:
         if (scores := self.verifier.score(question.source, [{"text": text}])) is None:
             raise SetupError(f"{question.source.where}: the grader gave no verdict on {text!r:.60}.")
         return scores["accepted"][0]
+
+
+def _refuse_unfinished_reasoning(texts: Sequence[str]) -> None:
+    unfinished = sum(bool(text.strip()) and not after_reasoning(text).strip() for text in texts)
+    if unfinished > 0.9 * len(texts):
+        raise SetupError(
+            f"{unfinished} of {len(texts)} samples end before the answer that should follow their reasoning block. "
+            "Raise `max_new_tokens`, and set a `stop` that reasoning does not hold: the default is a line break."
+        )
