@@ -62,9 +62,13 @@ def save_data(folder):
     rng, questions = random.Random(0), [f"Question: what is {n}?\nAnswer:" for n in range(16)]
     clusters = [{"count": 3, "answers": ["b"]}, {"count": 1, "answers": ["c", "cc"]}]
     described = [row | {"prompt": questions[at % 12]} for at, row in enumerate(completions(72))]
+    words = ["red", "blue", "green", "small", "large", "old", "new", "cat", "dog", "house", "tree", "road"]
+    worded = [
+        {"prompt": each, "completion": " ".join(rng.sample(words, 3))} for each in questions[:10] for _ in range(88)
+    ]
     files = {
         "e2e_train": described,
-        "e2e_test": described[:12],
+        "e2e_test": [row for at, row in enumerate(worded) if at % 88 < 8],
         "squad": [{"prompt": each} for each in questions[:4]],
         "protoqa_train": [
             {"prompt": each, "completion": f" {answer}"} for each in questions for answer in "abcbbc" * 2
@@ -75,6 +79,7 @@ def save_data(folder):
         "pandalm_test": list(map(as_chat, pairs(4, seed=1))),
         "qa_feedback_train": pairs(120),
         "qa_feedback_test": pairs(30, seed=1),
+        **dict.fromkeys(["protoqa_test", "comve_test"], worded),
         "nq301_judgments": [
             {"prompt": each, "answers": ["b"], "candidate": rng.choice("bc"), "human_correct": verdict}
             for each in questions

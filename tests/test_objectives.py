@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from trl_coverage.metrics.drift import drift_metrics
 from trl_coverage.metrics.weights import WeightTotals
 from trl_coverage.objectives.preference import calibrated_loss, centered, fixed_rewards
-from trl_coverage.objectives.sft import OBJECTIVES, ObjectiveSettings, c_div, lambda_pr, tailr, token_weights
+from trl_coverage.objectives.sft import OBJECTIVES, ObjectiveSettings, c_div, lambda_pr, tailr
 from trl_coverage.objectives.tokens import Tokens
 from trl_coverage.objectives.truncation import ScoreWindow, keep_highest, keep_lowest
+from trl_coverage.trainers.arguments import settings_in
 
 from .support import oracle
 
@@ -73,7 +74,9 @@ def test_a_packed_row_is_weighed_as_its_sequences(sequences, loss_type, trunc_sc
     earlier = [-9.13, -4.71, -2.37, -1.09]
     supervised = [[value for value in sequence if value is not None] for sequence in sequences]
     expected = [w for each in supervised if each for w in oracle.weights(loss_type, each, vars(settings), earlier)]
-    assert token_weights(loss_type, tokens, settings, window(*earlier)).tolist() == pytest.approx(expected, rel=1e-4)
+    objective = settings_in(settings, OBJECTIVES[loss_type])
+    objective.start_from({"score": trunc_score, "steps": [earlier]})
+    assert objective.weights(tokens).tolist() == pytest.approx(expected, rel=1e-4)
 
 
 def test_truncation_keeps_opposite_ends():

@@ -4,13 +4,13 @@ import inspect
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 from transformers.integrations import deepspeed as deepspeed_integration
+from transformers.utils import ModelOutput
 from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 from trl.data_utils import _tokenize
 from trl.models import unwrap_model_for_generation
@@ -24,6 +24,7 @@ REWARDS_KEY = "target_rewards"
 
 
 Call = dict[str, Any]  # a batch, or the keywords of a forward pass
+Loss = Tensor | tuple[Tensor, ModelOutput]  # with the outputs where they are asked for
 
 _ABSENT = object()
 _swaps: dict[tuple[int, str], dict[object, object]] = {}  # for each attribute: its own value, then each open swap's
@@ -79,22 +80,6 @@ def head_tiles_for(device: torch.device, positions: int) -> AbstractContextManag
     if device.type != "cpu":
         return nullcontext()
     return swapped(trainer_utils, _CHUNKED_LOGPROB_CHUNK_SIZE=min(max(2**20 // positions, 512), 32768))
-
-
-def also_tempered(temperature: float) -> AbstractContextManager[None]:
-    """Within this block the logits-free head also scores softmax(z / temperature), for `tempered_log_probs` to read."""
-    kernel = trainer_utils._ChunkedLogProbFunction
-
-    def apply(*args: Any) -> tuple[Tensor | None, ...]:
-        log_probs, entropy, _, *others = kernel.apply(*args)
-        tempered = kernel.apply(*args[:4], temperature, *args[5:8], ("log_probs",), *args[9:])[0]
-        return log_probs, entropy, tempered, *others  # in the place of an output that SFT never asks for
-
-    return swapped(trainer_utils, _ChunkedLogProbFunction=SimpleNamespace(apply=apply))
-
-
-def tempered_log_probs(output: Any) -> Tensor:
-    return output.log_sum_sq_probs
 
 
 def with_per_token_values(output: Any, convert: Callable[[Tensor], Tensor]) -> Any:
@@ -160,6 +145,10 @@ def _one_zero3_engine(trainer: Any) -> Iterator[None]:
         if (engine := trainer._precompute_engine) is not trainer.deepspeed:
             engine.empty_partition_cache()
             engine.destroy()
+
+
+def shards_weights(trainer: Any) -> bool:
+    return trainer.is_fsdp_enabled or _is_zero3(trainer)
 
 
 def must_sample_in_step(trainer: Any) -> bool:

@@ -1,73 +1,16 @@
-"""SFT objectives. Each is a detached weight w per supervised token, in loss = -sum(w * log q) / N."""
+"""The SFT objectives, each with its own settings. To add one, write its class and list it in `OBJECTIVES`."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, make_dataclass
 
-import torch
 from torch import Tensor
 
+from .base import Batches, Gather, Objective, State, Terms, for_argparse, setting
+from .branches import Branches
 from .tokens import Tokens
-from .truncation import keep_highest, keep_lowest
+from .truncation import ScoreWindow, keep_highest, keep_lowest
 
-
-@dataclass
-class ObjectiveSettings:
-    """The fields that `CoverageSFTConfig` adds to `SFTConfig`."""
-
-    c_div_alpha: float = field(
-        default=1.5, metadata={"help": "`c_div`: tokens weigh q^(1 - alpha). Above 1 favours recall, below precision."}
-    )
-    trunc_fraction: float = field(default=0.25, metadata={"help": "`truncr`, `trunc`: the share of sequences dropped."})
-    trunc_window: int = field(
-        default=256, metadata={"help": "`truncr`, `trunc`: how many recent sequences set the threshold."}
-    )
-    trunc_score: str = field(
-        default="mean",
-        metadata={
-            "help": "`truncr`, `trunc`: score a sequence by the mean or the sum of its token log-probabilities.",
-            "choices": ["mean", "sum"],
-        },
-    )
-    pr_lambda: float = field(
-        default=0.9, metadata={"help": "`lambda_pr`: the point of the precision-recall curve to train for, in (0, 1]."}
-    )
-    pr_gamma: float = field(
-        default=0.01, metadata={"help": "`lambda_pr`: gamma, in (0, 1]. Small values drop all but unlikely tokens."}
-    )
-    tailr_gamma: float = field(
-        default=0.1, metadata={"help": "`tailr`: gamma, in (0, 1]. Near 0 it is NLL, and at 1 it is DFT."}
-    )
-    gem_beta: float = field(
-        default=0.7, metadata={"help": "`gem`: beta, in (0, 1]. At 1 it is NLL, and lower values flatten the model."}
-    )
-    branch_beta: float = field(
-        default=0.5, metadata={"help": "`branch_gem`: GEM's beta, in (0, 1], where a prompt's references part ways."}
-    )
-    max_token_weight: float | None = field(
-        default=10.0, metadata={"help": "A cap on each token's weight, for `c_div`. `None` is no cap, as published."}
-    )
-    nll_warmup_steps: int = field(
-        default=0, metadata={"help": "Optimizer steps of plain NLL before the objective takes over."}
-    )
-
-    def out_of_range(self) -> Iterator[str]:
-        cap = self.max_token_weight
-        for name, valid, allowed in [
-            ("c_div_alpha", 0 < self.c_div_alpha < math.inf, "above 0"),
-            ("trunc_fraction", 0 <= self.trunc_fraction < 1, "in [0, 1)"),
-            ("trunc_window", self.trunc_window >= 1, "at least 1"),
-            ("trunc_score", self.trunc_score in ("mean", "sum"), "`mean` or `sum`"),
-            ("pr_lambda", 0 < self.pr_lambda <= 1, "in (0, 1]"),
-            ("pr_gamma", 0 < self.pr_gamma <= 1, "in (0, 1]"),
-            ("tailr_gamma", 0 < self.tailr_gamma <= 1, "in (0, 1]"),
-            ("gem_beta", 0 < self.gem_beta <= 1, "in (0, 1]"),
-            ("branch_beta", 0 < self.branch_beta <= 1, "in (0, 1]"),
-            ("max_token_weight", cap is None or cap > 0, "above 0, or None for no cap"),
-            ("nll_warmup_steps", self.nll_warmup_steps >= 0, "at least 0"),
-        ]:
-            if not valid:
-                yield f"`{name}` must be {allowed}; got {getattr(self, name)!r}."
+_UP_TO_ONE = "in (0, 1]", lambda value: 0 < value <= 1
 
 
 def c_div(tokens: Tokens, alpha: float) -> Tensor:
@@ -89,61 +32,158 @@ def lambda_pr(tokens: Tokens, lam: float, gamma: float) -> Tensor:
     return (tokens.offset * log_r).exp() * (tokens.q <= delta) * tailr(tokens, gamma)
 
 
-@dataclass(frozen=True)
-class Objective:
-    weigh: Callable[[Tokens, ObjectiveSettings, Tensor], Tensor]  # the tensor holds the window of earlier scores
-    reads: tuple[str, ...] = ()
-    needs_whole_sequences: bool = False
-    temperature: Callable[[ObjectiveSettings], float] | None = None  # makes each term t * log softmax(z / t)
-    only_at_branches: bool = False  # of the temperature
-    remedy_for_starving: str = "Raise `nll_warmup_steps`."
-
-    @property
-    def uses_window(self) -> bool:
-        return "trunc_window" in self.reads
-
-
-def _even(tokens: Tokens, settings: ObjectiveSettings, window: Tensor) -> Tensor:
-    return torch.ones_like(tokens.log_q)
-
-
-def _truncation(keep: Callable[[Tensor, Tensor, float], Tensor]) -> Objective:
-    return Objective(
-        lambda tokens, s, window: keep(tokens.scores(s.trunc_score), window, s.trunc_fraction)[tokens.sequence],
-        reads=("trunc_fraction", "trunc_window", "trunc_score"),
-        needs_whole_sequences=True,
-        remedy_for_starving="Lower `trunc_fraction`. If scores are still improving fast, also lower `trunc_window` "
-        "or raise `nll_warmup_steps`.",
+@dataclass
+class CDiv(Objective):
+    c_div_alpha: float = setting(
+        1.5,
+        "`c_div`: tokens weigh q^(1 - alpha). Above 1 favours recall, below precision.",
+        "above 0",
+        lambda alpha: 0 < alpha < math.inf,
     )
 
+    def weights(self, tokens: Tokens) -> Tensor:
+        return c_div(tokens, self.c_div_alpha)
 
-OBJECTIVES = {
-    "nll": Objective(_even),
-    "truncr": _truncation(keep_lowest),
-    "c_div": Objective(lambda tokens, s, _: c_div(tokens, s.c_div_alpha), reads=("c_div_alpha",)),
-    "lambda_pr": Objective(
-        lambda tokens, s, _: lambda_pr(tokens, s.pr_lambda, s.pr_gamma),
-        reads=("pr_lambda", "pr_gamma"),
-        needs_whole_sequences=True,
-        remedy_for_starving="It drops every token whose probability is above a threshold: raise `pr_gamma`, or move "
-        "`pr_lambda` towards 1.",
-    ),
-    "gem": Objective(_even, reads=("gem_beta",), temperature=lambda s: s.gem_beta),
-    "branch_gem": Objective(
-        _even,
-        reads=("branch_beta",),
-        needs_whole_sequences=True,
-        temperature=lambda s: s.branch_beta,
-        only_at_branches=True,
-    ),
-    "trunc": _truncation(keep_highest),
-    "gold": Objective(lambda tokens, s, _: c_div(tokens, 0.5)),
-    "tailr": Objective(lambda tokens, s, _: tailr(tokens, s.tailr_gamma), reads=("tailr_gamma",)),
-    "dft": Objective(lambda tokens, s, _: tokens.log_q.exp()),
+
+class Gold(Objective):
+    def weights(self, tokens: Tokens) -> Tensor:
+        return c_div(tokens, 0.5)
+
+
+class Dft(Objective):
+    def weights(self, tokens: Tokens) -> Tensor:
+        return tokens.log_q.exp()
+
+
+@dataclass
+class TaiLr(Objective):
+    tailr_gamma: float = setting(0.1, "`tailr`: gamma, in (0, 1]. Near 0 it is NLL, and at 1 it is DFT.", *_UP_TO_ONE)
+
+    def weights(self, tokens: Tokens) -> Tensor:
+        return tailr(tokens, self.tailr_gamma)
+
+
+@dataclass
+class LambdaPR(Objective):
+    needs_whole_sequences = True
+    remedy_for_starving = (
+        "It drops every token whose probability is above a threshold: raise `pr_gamma`, or move `pr_lambda` towards 1."
+    )
+    pr_lambda: float = setting(
+        0.9, "`lambda_pr`: the point of the precision-recall curve to train for, in (0, 1].", *_UP_TO_ONE
+    )
+    pr_gamma: float = setting(
+        0.01, "`lambda_pr`: gamma, in (0, 1]. Small values drop all but unlikely tokens.", *_UP_TO_ONE
+    )
+
+    def weights(self, tokens: Tokens) -> Tensor:
+        return lambda_pr(tokens, self.pr_lambda, self.pr_gamma)
+
+
+@dataclass
+class Gem(Objective):
+    gem_beta: float = setting(
+        0.7, "`gem`: beta, in (0, 1]. At 1 it is NLL, and lower values flatten the model.", *_UP_TO_ONE
+    )
+
+    @property
+    def temperature(self) -> float:
+        return self.gem_beta
+
+    def terms(self, tokens: Tokens) -> Terms:
+        return Terms(self.weights(tokens), self.gem_beta * tokens.tempered_log_probs)
+
+
+@dataclass
+class BranchGem(Objective):
+    needs_whole_sequences = True
+    branch_beta: float = setting(
+        0.5, "`branch_gem`: GEM's beta, in (0, 1], where a prompt's references part ways.", *_UP_TO_ONE
+    )
+
+    @property
+    def temperature(self) -> float:
+        return self.branch_beta
+
+    def prepare(self, batches: Batches) -> str:
+        self._branches = Branches.find(batches)
+        if not self._branches.share:
+            raise ValueError("`branch_gem` would be plain NLL: no prompt has two different completions. Use `nll`.")
+        return f"{self._branches.share:.1%} of the supervised tokens are where a prompt's references part ways."
+
+    def terms(self, tokens: Tokens) -> Terms:
+        at_branch = self._branches.in_batch(tokens.batch, tokens.mask)[tokens.mask]
+        flattened = self.branch_beta * tokens.tempered_log_probs
+        return Terms(self.weights(tokens), flattened.where(at_branch, tokens.log_probs))
+
+
+@dataclass
+class TruncR(Objective):
+    needs_whole_sequences = True
+    remedy_for_starving = (
+        "Lower `trunc_fraction`. If scores are still improving fast, also lower `trunc_window` or raise "
+        "`nll_warmup_steps`."
+    )
+    state_name = "truncation"
+    keep = staticmethod(keep_lowest)
+    trunc_fraction: float = setting(
+        0.25, "`truncr`, `trunc`: the share of sequences dropped.", "in [0, 1)", lambda share: 0 <= share < 1
+    )
+    trunc_window: int = setting(
+        256, "`truncr`, `trunc`: how many recent sequences set the threshold.", "at least 1", lambda size: size >= 1
+    )
+    trunc_score: str = setting(
+        "mean",
+        "`truncr`, `trunc`: score a sequence by the mean or the sum of its token log-probabilities.",
+        "`mean` or `sum`",
+        lambda name: name in ("mean", "sum"),
+        choices=["mean", "sum"],
+    )
+
+    @property
+    def sequences_to_judge(self) -> int:
+        """Whole sequences are dropped by chance, and all of them for a while when the window is out of date."""
+        return max(256, 2 * self.trunc_window)
+
+    def start_from(self, state: State) -> None:
+        self._window, self._step_scores = ScoreWindow(self.trunc_window), list[float]()
+        if state.get("score") == self.trunc_score:
+            for scores in state["steps"]:
+                self._window.add_step(scores)
+
+    def weights(self, tokens: Tokens) -> Tensor:
+        return self.keep(tokens.scores(self.trunc_score), self._window.scores(), self.trunc_fraction)[tokens.sequence]
+
+    def observe(self, tokens: Tokens) -> None:
+        self._step_scores += filter(math.isfinite, tokens.scores(self.trunc_score).tolist())
+
+    def end_step(self, gather: Gather) -> State:
+        self._window.add_step([score for scores in gather(self._step_scores) for score in scores])
+        self._step_scores = []
+        return {"score": self.trunc_score, "steps": self._window.steps}
+
+
+class Trunc(TruncR):
+    keep = staticmethod(keep_highest)
+
+
+OBJECTIVES: dict[str, type[Objective]] = {
+    "nll": Objective,
+    "truncr": TruncR,
+    "c_div": CDiv,
+    "lambda_pr": LambdaPR,
+    "gem": Gem,
+    "branch_gem": BranchGem,
+    "trunc": Trunc,
+    "gold": Gold,
+    "tailr": TaiLr,
+    "dft": Dft,
 }
 
-
-def token_weights(loss_type: str, tokens: Tokens, settings: ObjectiveSettings, window: Tensor) -> Tensor:
-    """[N] the objective's weights, capped at `max_token_weight`."""
-    weights = OBJECTIVES[loss_type].weigh(tokens, settings, window)
-    return weights if settings.max_token_weight is None else weights.clamp(max=settings.max_token_weight)
+_SETTINGS = {each.name: each for objective in OBJECTIVES.values() for each in fields(objective)}
+ObjectiveSettings = make_dataclass(
+    "ObjectiveSettings",
+    [(name, each.type, field(default=each.default, metadata=for_argparse(each))) for name, each in _SETTINGS.items()],
+    namespace={"__doc__": "Every objective's settings: the fields that `CoverageSFTConfig` adds to `SFTConfig`."},
+)
+ObjectiveSettings.__module__ = __name__

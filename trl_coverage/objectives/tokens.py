@@ -1,6 +1,7 @@
 """The supervised tokens of a batch, grouped by the sequence that they came from."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -12,9 +13,14 @@ IGNORED = -100  # the label of a token that is not supervised
 class Tokens:
     """N supervised tokens from S sequences, in order."""
 
-    log_q: Tensor  # [N] detached float32 log-probabilities
+    log_probs: Tensor  # [N] float32, with gradient
     sequence: Tensor  # [N] the index of each token's sequence
     lengths: Tensor  # [S] supervised tokens per sequence, never zero
+    mask: Tensor  # [B, T - 1] where the N are in the batch
+    batch: Mapping[str, Tensor] = field(default_factory=dict)
+    # [N] each, for an objective that asks, and else empty.
+    tempered_log_probs: Tensor = field(default_factory=Tensor)  # log softmax(z / its temperature), with gradient
+    start_log_q: Tensor = field(default_factory=Tensor)  # under the model as it was before training
 
     @classmethod
     def from_batch(cls, log_probs: Tensor, mask: Tensor, position_ids: Tensor | None = None) -> "Tokens":
@@ -26,7 +32,12 @@ class Tokens:
         starts[:, :1] = True
         owner = starts.flatten().cumsum(0)[mask.flatten()]
         _, sequence, lengths = owner.unique_consecutive(return_inverse=True, return_counts=True)
-        return cls(log_probs.detach()[mask].float(), sequence, lengths)
+        return cls(log_probs[mask].float(), sequence, lengths, mask)
+
+    @property
+    def log_q(self) -> Tensor:
+        """[N] the log-probabilities without gradient."""
+        return self.log_probs.detach()
 
     @property
     def q(self) -> Tensor:

@@ -1,106 +1,117 @@
-"""The part of an SFT objective that lasts from step to step: warm-up, the score window, totals and guards."""
+"""Running an SFT objective: what it asks for, the warm-up, the totals and the guards."""
 
-import math
 from collections import deque
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import partial
 
-import torch
 from torch import Tensor
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers.utils import ModelOutput
+from trl import SFTTrainer
 
+from .._trl import Call
 from ..callbacks.stored_state import restore, store
-from ..errors import TrainingError
+from ..compat.tempered_head import also_tempered
+from ..errors import TrainingError, as_setup_error
 from ..metrics.weights import WeightTotals
-from ..objectives.sft import OBJECTIVES, ObjectiveSettings, token_weights
+from ..objectives.base import Objective, State
 from ..objectives.tokens import Tokens
-from ..objectives.truncation import ScoreWindow
 from ..ranks import from_every_replica
+from .batches import training_batches
+from .start_model import start_log_probs
 
 LARGEST_WEIGHT = 1e16  # squared gradients pass the range of float32 soon after
 STARVED_BELOW = 0.01
 STEPS_TO_JUDGE = 10
-SEQUENCES_TO_JUDGE_TRUNCATION = 256
+PLAIN_NLL = Objective(max_token_weight=None)
 
 
 class Reweighting(TrainerCallback):
     """Weighs each micro-batch, and at the end of an optimizer step merges what all ranks saw."""
 
-    def __init__(self, trainer: Any, loss_type: str, settings: ObjectiveSettings) -> None:
-        self.trainer, self.loss_type, self.settings = trainer, loss_type, settings
-        self.objective = OBJECTIVES[loss_type]
+    def __init__(self, trainer: SFTTrainer, loss_type: str, objective: Objective) -> None:
+        self.trainer, self.loss_type, self.objective = trainer, loss_type, objective
+        with as_setup_error():
+            finding = objective.prepare(partial(training_batches, trainer, loss_type))
+        if finding:
+            trainer.accelerator.print(finding)
         self._start_from({})
 
-    def _start_from(self, stored: dict[str, Any]) -> None:
-        self._window = ScoreWindow(self.settings.trunc_window)
-        if stored.get("score") == self.settings.trunc_score:
-            for scores in stored["steps"]:
-                self._window.add_step(scores)
+    def _start_from(self, stored: State) -> None:
+        self.objective.start_from(stored)
         self._step = self._unlogged = WeightTotals()
-        self._step_scores: list[float] = []
         self._recent: deque[WeightTotals] = deque()
         self._starved: str | None = None
 
     @property
-    def _is_plain(self) -> bool:
-        return self.loss_type == "nll" or self.trainer.state.global_step < self.settings.nll_warmup_steps
+    def _active(self) -> Objective:
+        is_plain = self.loss_type == "nll" or self.trainer.state.global_step < self.objective.nll_warmup_steps
+        return PLAIN_NLL if is_plain else self.objective
 
-    def temperature(self) -> float | None:
-        """That of the log-probabilities which this step trains, unless they are the plain ones."""
-        return None if self._is_plain or not self.objective.temperature else self.objective.temperature(self.settings)
+    def scoring(self) -> AbstractContextManager[None]:
+        """For the length of a training forward pass."""
+        trainer, temperature = self.trainer, self._active.temperature
+        return (
+            also_tempered(trainer.accelerator.unwrap_model(trainer.model), temperature)
+            if temperature
+            else nullcontext()
+        )
 
-    def weigh(self, tokens: Tokens) -> Tensor:
-        """[N] the weights of a training micro-batch."""
-        if self._is_plain:
-            weights = torch.ones_like(tokens.log_q)
-        else:
-            weights = token_weights(self.loss_type, tokens, self.settings, self._window.scores())
+    def weighted_terms(self, tokens: Tokens, output: ModelOutput, call: Call) -> Tensor:
+        """[B, T - 1] what takes the place of a training micro-batch's log-probabilities."""
+        objective, mask, tokens = self._active, tokens.mask, replace(tokens, batch=call)
+        if objective.temperature:
+            tokens = replace(tokens, tempered_log_probs=output.tempered_log_probs[mask].float())
+        if objective.needs_start_model:
+            tokens = replace(tokens, start_log_q=start_log_probs(self.trainer, call)[mask].float())
+        weights, values = objective.terms(tokens)
+        if objective.max_token_weight is not None:
+            weights = weights.clamp(max=objective.max_token_weight)
+        weights = weights.detach()
+        self.objective.observe(tokens)
         self._step += WeightTotals.of(tokens.log_q.cpu().numpy(), weights.cpu().numpy(), len(tokens.lengths))
-        if self.objective.uses_window:
-            self._step_scores += filter(math.isfinite, tokens.scores(self.settings.trunc_score).tolist())
-        return weights
+        return values.new_zeros(mask.shape).masked_scatter(mask, weights * values)
 
     def flush_metrics(self) -> dict[str, float]:
         """The metrics of the steps since the last call."""
         totals, self._unlogged = self._unlogged, WeightTotals()
         return totals.metrics()
 
-    def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        self._start_from(restore(state, "truncation"))
-        if self.loss_type != "nll" and self.settings.nll_warmup_steps >= state.max_steps:
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
+    ) -> None:
+        self._start_from(restore(state, self.objective.state_name))
+        if self.loss_type != "nll" and self.objective.nll_warmup_steps >= state.max_steps:
             self.trainer.accelerator.print(
                 f"All {state.max_steps} steps fall within `nll_warmup_steps`: this run trains plain NLL only."
             )
 
-    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        replicas = from_every_replica(self.trainer, (self._step, self._step_scores))
-        self._step, self._step_scores = WeightTotals(), []
-        step = sum((totals for totals, _ in replicas), WeightTotals())
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
+        step, self._step = sum(from_every_replica(self.trainer, self._step), WeightTotals()), WeightTotals()
         self._unlogged += step
-        if self.objective.uses_window:
-            self._window.add_step([score for _, scores in replicas for score in scores])
-            store(state, "truncation", {"score": self.settings.trunc_score, "steps": self._window.steps})
+        if kept := self.objective.end_step(partial(from_every_replica, self.trainer)):
+            store(state, self.objective.state_name, kept)
 
         if step.max_weight > LARGEST_WEIGHT:
             raise TrainingError(
                 f"`{self.loss_type}` gave a very unlikely token a weight of {step.max_weight:.1e} at step "
                 f"{state.global_step}, which overflows the gradient. Set `max_token_weight`."
             )
-        if state.global_step > self.settings.nll_warmup_steps:
+        if state.global_step > self.objective.nll_warmup_steps:
             self._starved = self._starvation(step, is_last=state.global_step >= state.max_steps)
         if self._starved:
             # Raising is left to `on_train_end`, so that the steps which did train reach a checkpoint.
             control.should_training_stop = control.should_log = True
             control.should_save = control.should_save or args.save_strategy == "steps"
 
-    def on_train_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+    def on_train_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         if self._starved:
             raise TrainingError(self._starved)
 
     def _starvation(self, step: WeightTotals, is_last: bool) -> str | None:
         """The message to stop with, once enough steps in a row have together kept almost nothing."""
-        # Truncation drops whole sequences by chance, and starves for a while whenever its window is out of date.
-        truncates = self.objective.uses_window
-        sequences_to_judge = max(SEQUENCES_TO_JUDGE_TRUNCATION, 2 * self.settings.trunc_window) if truncates else 0
+        sequences_to_judge = self.objective.sequences_to_judge
         self._recent.append(step)
         recent = sum(self._recent, WeightTotals())
         while len(self._recent) > STEPS_TO_JUDGE and recent.sequences - self._recent[0].sequences >= sequences_to_judge:

@@ -1,29 +1,31 @@
 """Supervised fine-tuning with a coverage objective."""
 
 import logging
-from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.nn import Module
 from transformers import TrainingArguments
+from transformers.utils import ModelOutput
 from trl import SFTTrainer
 
 from .. import _trl
 from ..callbacks.precision_recall import add_if_configured
 from ..errors import SetupError, refuse
-from ..objectives.sft import ObjectiveSettings
+from ..objectives.sft import OBJECTIVES
 from ..objectives.tokens import Tokens
 from ..prefixes.sharing import share_prefixes
 from .adapters import adapter_loaded
 from .arguments import default_output_dir, launch_problems, settings_in, wants_sharing
-from .branching import branches_of
 from .papers import cite
 from .prompt_groups import PromptGroupSampler
 from .reweighting import Reweighting
 from .rows import prepare_sft_rows
 from .safeguards import Safeguards
 from .sft_config import CoverageSFTConfig, loss_type_of, sft_problems, unread_settings
+from .start_model import freeze_start_model
 from .vocabulary import template_adopted
 
 logger = logging.getLogger(__name__)
@@ -35,6 +37,7 @@ class CoverageSFTTrainer(_trl.SFTHooks, Safeguards, SFTTrainer):
     It takes the same arguments, and `model` may also name a saved adapter. See docs/objectives.md.
     """
 
+    ref_model: Module | None = None
     prepare_rows = staticmethod(prepare_sft_rows)
 
     def __init__(self, model: Any, args: TrainingArguments | None = None, *more: Any, **kwargs: Any) -> None:
@@ -42,10 +45,11 @@ class CoverageSFTTrainer(_trl.SFTHooks, Safeguards, SFTTrainer):
         if args is None:
             args = CoverageSFTConfig(output_dir=default_output_dir(model, "SFT"))
         refuse(sft_problems(args))
-        loss_type, settings = loss_type_of(args), settings_in(args, ObjectiveSettings)
+        loss_type = loss_type_of(args)
+        objective = settings_in(args, OBJECTIVES[loss_type])
         if loss_type != "nll" and kwargs.get("compute_loss_func") is not None:
             raise SetupError(f"`compute_loss_func` would replace the `{loss_type}` loss. Use one or the other.")
-        if (unread := unread_settings(settings, loss_type)) and args.process_index == 0:
+        if (unread := unread_settings(args)) and args.process_index == 0:
             logger.warning(f"`loss_type: {loss_type}` does not use {', '.join(f'`{name}`' for name in unread)}.")
 
         with (
@@ -58,40 +62,35 @@ class CoverageSFTTrainer(_trl.SFTHooks, Safeguards, SFTTrainer):
         refuse(launch_problems(self, None if loss_type == "nll" else loss_type))
         if loss_type not in ("nll", "dft"):  # those two stay exactly as in TRL
             _trl.count_tokens_per_step(self)
+        if objective.needs_start_model:
+            freeze_start_model(self, stock_kwargs.get("peft_config"))
         if wants_sharing(args):
             share_prefixes(self)
         if getattr(args, "group_by_prompt", False):
             seed = args.seed if args.data_seed is None else args.data_seed
             self.train_sampler = PromptGroupSampler(self.train_dataset, args.train_batch_size, seed)
         cite(self, loss_type)
-        self._reweighting = Reweighting(self, loss_type, settings)
-        self._branches = branches_of(self, loss_type) if self._reweighting.objective.only_at_branches else None
+        self._reweighting = Reweighting(self, loss_type, objective)
         self.add_callback(self._reweighting)
         add_if_configured(self, kwargs.get("eval_dataset"))
 
     def compute_loss(
-        self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
-    ) -> Any:
+        self, model: Module, inputs: _trl.Call, return_outputs: bool = False, num_items_in_batch: Tensor | None = None
+    ) -> _trl.Loss:
         """TRL's loss on reweighted log-probabilities in training, and plain NLL in evaluation."""
         training = self.model.training
         needs_gradient = training and torch.is_grad_enabled() and self._reweighting.loss_type != "nll"
-        temperature = self._reweighting.temperature() if training else None
         seen: list[Tokens] = []
 
-        def reweigh(output: Any, call: Mapping[str, Any]) -> None:
+        def reweigh(output: ModelOutput, call: _trl.Call) -> None:
             if needs_gradient and not output.log_probs.requires_grad:
                 return  # an extra pass by a subclass, such as a teacher's
             tokens = Tokens.from_batch(output.log_probs, output.label_mask, call.get("position_ids"))
             seen.append(tokens)
             if training:
-                weights = self._reweighting.weigh(tokens)
-                dense = weights.new_zeros(output.log_probs.shape).masked_scatter(output.label_mask, weights)
-                terms = temperature * _trl.tempered_log_probs(output) if temperature else output.log_probs
-                if temperature and self._branches:
-                    terms = terms.where(self._branches.in_batch(call, output.label_mask), output.log_probs)
-                output.log_probs = terms * dense
+                output.log_probs = self._reweighting.weighted_terms(tokens, output, call)
 
-        with _trl.as_plain_nll(self.args), _trl.also_tempered(temperature) if temperature else nullcontext():
+        with _trl.as_plain_nll(self.args), self._reweighting.scoring() if training else nullcontext():
             result = super().compute_loss(
                 _trl.HeadTap(model, reweigh),
                 inputs,

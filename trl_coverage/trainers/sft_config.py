@@ -8,12 +8,13 @@ from trl import SFTConfig
 
 from ..callbacks.precision_recall_settings import CoverageEvalSettings
 from ..errors import did_you_mean, refuse
+from ..objectives.base import out_of_range
 from ..objectives.sft import OBJECTIVES, ObjectiveSettings
 from .arguments import SharingSettings, fall_back_to_cpu, settings_in, wants_sharing
 
 
 @dataclass
-class CoverageSFTConfig(CoverageEvalSettings, SharingSettings, ObjectiveSettings, SFTConfig):
+class CoverageSFTConfig(CoverageEvalSettings, SharingSettings, ObjectiveSettings, SFTConfig):  # type: ignore[valid-type, misc]
     """`SFTConfig`, with more values for `loss_type` and their settings. See docs/objectives.md."""
 
     loss_type: str = field(
@@ -42,8 +43,8 @@ def loss_type_of(args: TrainingArguments) -> str:
 
 
 def sft_problems(args: TrainingArguments) -> Iterator[str]:
-    settings, loss_type = settings_in(args, ObjectiveSettings), loss_type_of(args)
-    yield from settings.out_of_range()
+    loss_type = loss_type_of(args)
+    yield from dict.fromkeys(each for kind in OBJECTIVES.values() for each in out_of_range(settings_in(args, kind)))
     if getattr(args, "group_by_prompt", False) and (args.packing or args.train_sampling_strategy != "random"):
         yield "`group_by_prompt` orders the rows itself: remove `packing` and `train_sampling_strategy`."
     if not isinstance(loss_type, str) or loss_type not in OBJECTIVES:
@@ -59,7 +60,10 @@ def sft_problems(args: TrainingArguments) -> Iterator[str]:
             )
 
 
-def unread_settings(settings: ObjectiveSettings, loss_type: str) -> list[str]:
-    """Settings changed from their defaults that this objective does not read."""
-    read = () if loss_type == "nll" else (*OBJECTIVES[loss_type].reads, "max_token_weight", "nll_warmup_steps")
-    return [f.name for f in fields(settings) if f.name not in read and getattr(settings, f.name) != f.default]
+def unread_settings(args: TrainingArguments) -> list[str]:
+    """Settings changed from their defaults that the chosen objective does not read."""
+    read = [] if loss_type_of(args) == "nll" else [each.name for each in fields(OBJECTIVES[loss_type_of(args)])]
+    changed = (
+        each.name for each in fields(ObjectiveSettings) if getattr(args, each.name, each.default) != each.default
+    )
+    return [name for name in changed if name not in read]
