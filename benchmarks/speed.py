@@ -29,6 +29,7 @@ from tokenizers import ByteLevelBPETokenizer
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 
 from trl_coverage import CalDPOConfig, CalDPOTrainer, CoverageSFTConfig, CoverageSFTTrainer, _trl, sample
+from trl_coverage.compat.dpo_trainer import with_reference
 from trl_coverage.prefixes.folding import fold
 
 TEMPERATURES, SAMPLES, NEW_TOKENS = (0.7, 1.0, 1.3), 10, 16
@@ -221,7 +222,7 @@ def dpo(bench):
         len(batches) - 1,
         lambda row: len(row["prompt_ids"]) + max(len(row["chosen_ids"]), len(row["rejected_ids"])),
     )
-    precomputed = [_trl.with_reference(batch, torch.zeros(4, 2)) for batch in by_length]  # the values cost nothing
+    precomputed = [with_reference(batch, torch.zeros(4, 2)) for batch in by_length]  # the values cost nothing
     for batch in batches:  # the first epoch, which leaves the references in memory
         later.prediction_step(later.model, batch, prediction_loss_only=True)
     contenders = {

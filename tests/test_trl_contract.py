@@ -9,7 +9,9 @@ from transformers import Trainer
 from trl import DPOConfig, DPOTrainer, SFTTrainer
 from trl.trainer import utils as trainer_utils
 
-from trl_coverage import CalDPOTrainer, CoverageSFTTrainer, _trl
+from trl_coverage import CalDPOTrainer, CoverageSFTTrainer
+from trl_coverage.compat.dpo_trainer import DPOHooks
+from trl_coverage.compat.sft_trainer import SFTHooks
 from trl_coverage.compat.trainer_hooks import TrainerHooks
 from trl_coverage.objectives.first_loss import TRL_LOSSES
 
@@ -26,7 +28,7 @@ def overrides(ours, stock):
 
 @pytest.mark.parametrize(
     ("ours", "stock", "hooks"),
-    [(CoverageSFTTrainer, SFTTrainer, _trl.SFTHooks), (CalDPOTrainer, DPOTrainer, _trl.DPOHooks)],
+    [(CoverageSFTTrainer, SFTTrainer, SFTHooks), (CalDPOTrainer, DPOTrainer, DPOHooks)],
 )
 def test_each_override_matches_a_stock_method_and_is_called(tiny, ours, stock, hooks):
     expected, called = overrides(ours, stock), set()

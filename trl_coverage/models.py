@@ -1,14 +1,18 @@
 """Finding a model's parts, whether its name is that of a whole model or of an adapter."""
 
+import os
 import re
-from typing import Any
+from typing import TypeAlias
 
-from peft import PeftConfig, load_peft_weights
+from peft import PeftConfig, PeftModel, load_peft_weights
 from torch.nn import Module
-from transformers import AutoConfig, PreTrainedModel
+from transformers import AutoConfig, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase, ProcessorMixin
 from transformers.utils import find_adapter_config_file, has_file
 
 from .errors import SetupError
+
+ModelOrName: TypeAlias = str | os.PathLike[str] | PreTrainedModel | PeftModel
+Processor: TypeAlias = PreTrainedTokenizerBase | ProcessorMixin
 
 _NOISE_RATE = re.compile(r"dropout|pdrop|layerdrop|jitter_noise")
 
@@ -42,7 +46,7 @@ def locate_model(name: str, revision: str | None, trust_remote_code: bool) -> Pe
     return adapter
 
 
-def tokenizer_of(processor: Any) -> Any:
+def tokenizer_of(processor: Processor) -> PreTrainedTokenizerBase:
     """A multimodal processor's tokenizer, or the tokenizer itself."""
     return getattr(processor, "tokenizer", processor)
 
@@ -54,7 +58,7 @@ def embedding_names(model: PreTrainedModel) -> tuple[str, str]:
 
 
 def fit_vocabulary(
-    base: PreTrainedModel, processor: Any, adapter: str | None = None, revision: str | None = None
+    base: PreTrainedModel, processor: Processor, adapter: str | None = None, revision: str | None = None
 ) -> None:
     """Give the base model as many embeddings as it had while the adapter was trained, more or fewer."""
     has = base.config.get_text_config().vocab_size
@@ -75,16 +79,16 @@ def noise_rates(model: Module) -> list[tuple[Module, str]]:
     ]
 
 
-def underlying(model: Any) -> Any:
+def underlying(model: PreTrainedModel | PeftModel) -> PreTrainedModel:
     """The transformers model inside PEFT's wrapper."""
     return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
-def trains_base_biases(model: Any) -> bool:
+def trains_base_biases(model: Module) -> bool:
     """With LoRA's `bias` on, turning the adapter off no longer gives the model that training started from."""
     return any(getattr(adapter, "bias", "none") != "none" for adapter in getattr(model, "peft_config", {}).values())
 
 
-def has_length_dependent_positions(config: Any) -> bool:
+def has_length_dependent_positions(config: PreTrainedConfig) -> bool:
     """These kinds of rotary embedding change with the longest row of a batch."""
     return any(kind in str(getattr(config, "rope_parameters", None)) for kind in ("dynamic", "longrope"))

@@ -2,26 +2,24 @@
 
 import math
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cached_property
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import torch
 from accelerate.utils import send_to_device
-from datasets import Dataset, IterableDataset
+from datasets import Dataset
 from numpy.typing import NDArray
 from torch import Tensor
 from trl import DPOTrainer
 
-from .. import _trl
+from .._trl import REWARDS_KEY, Call, Row, Rows
+from ..compat.dpo_trainer import policy_log_probs, reference_log_probs
 from ..modes import in_mode
 from ..objectives.preference import fixed_rewards
 from ..prefixes.watch import ReferenceWatch
 from ..ranks import from_every_replica, replica_position
-
-Batch = Mapping[str, Any]
 
 
 class Probe:
@@ -45,13 +43,13 @@ class Probe:
     def policy(self, training: bool = False, num_pairs: int | None = None) -> NDArray:
         """Summed log-probabilities now, of all pairs or of the `num_pairs` shortest."""
         with in_mode(self.trainer.model, training):
-            return self._per_pair(lambda batch: _trl.policy_log_probs(self.trainer, batch), num_pairs)
+            return self._per_pair(lambda batch: policy_log_probs(self.trainer, batch), num_pairs)
 
     def reference(self) -> NDArray:
         has_moved = not self.trainer.args.precompute_ref_log_probs and self._watch.has_moved()
         if has_moved or not len(self._reference):
             with in_mode(self.trainer.model, training=False), in_mode(self.trainer.ref_model, training=False):
-                self._reference = self._per_pair(lambda batch: _trl.reference_log_probs(self.trainer, batch))
+                self._reference = self._per_pair(lambda batch: reference_log_probs(self.trainer, batch))
         return self._reference
 
     @cached_property
@@ -75,7 +73,7 @@ class Probe:
         sides = ("prompt", "chosen", "rejected")
         return [decode(row[f"{side}_ids"]) if f"{side}_ids" in row else str(row[side]) for side in sides]
 
-    def _per_pair(self, measure: Callable[[Batch], Tensor], num_pairs: int | None = None) -> NDArray:
+    def _per_pair(self, measure: Callable[[Call], Tensor], num_pairs: int | None = None) -> NDArray:
         trainer, rows = self.trainer, self.rows[:num_pairs]
         replica, num_replicas = replica_position(trainer)
         # A sharded model hangs unless all ranks make the same calls, so short shares repeat the last pair.
@@ -89,25 +87,25 @@ class Probe:
         return np.stack(shares, axis=1).reshape(-1, 2)[: len(rows)]
 
 
-def probed_sets(trainer: DPOTrainer) -> dict[str, Dataset | IterableDataset]:
+def probed_sets(trainer: DPOTrainer) -> dict[str, Rows]:
     """By name. A lone set has the empty one."""
     source = trainer.train_dataset if trainer.eval_dataset is None else trainer.eval_dataset
     return {str(name): each for name, each in source.items()} if isinstance(source, dict) else {"": source}
 
 
-def target_rewards(batch: Batch) -> Tensor:
+def target_rewards(batch: Call) -> Tensor:
     """[B, 2] the batch's own rewards, or the fixed ones where it has none."""
-    if _trl.REWARDS_KEY in batch:
-        return batch[_trl.REWARDS_KEY]
+    if REWARDS_KEY in batch:
+        return batch[REWARDS_KEY]
     return fixed_rewards(len(batch["input_ids"]) // 2, batch["input_ids"].device)
 
 
-def _draw(dataset: Dataset | IterableDataset, count: int, seed: int) -> list[dict[str, Any]]:
+def _draw(dataset: Rows, count: int, seed: int) -> list[Row]:
     if not isinstance(dataset, Dataset):
         return list(islice(dataset, count))
     return [dataset[index] for index in random.Random(seed).sample(range(len(dataset)), min(count, len(dataset)))]
 
 
-def _length(row: Mapping[str, Any]) -> int:
+def _length(row: Row) -> int:
     # Vision data is tokenized only in the collator.
     return len(row.get("prompt_ids", ())) + max(len(row.get("chosen_ids", ())), len(row.get("rejected_ids", ())))

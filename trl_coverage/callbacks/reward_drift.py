@@ -4,7 +4,6 @@ import logging
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import numpy as np
 import wandb
@@ -101,7 +100,9 @@ class RewardDriftCallback(TrainerCallback):
         wide, closest = math.ceil(WIDE_SPACING * steps_per_probe), math.ceil(CLOSEST_SPACING * steps_per_probe)
         return self.steps or min(max(state.max_steps // PROBES_IN_A_SHORT_RUN, closest), wide)
 
-    def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
+    ) -> None:
         stored = restore(state, "drift")
         self._last_step: int = stored.get("last_step", -1)
         self._latest: dict[str, dict[str, float]] = {}
@@ -114,12 +115,12 @@ class RewardDriftCallback(TrainerCallback):
             if state.is_world_process_zero:
                 logger.warning("The drift alert has stopped this run. To train on, turn `drift_stop` off.")
 
-    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         if state.global_step % self.interval(state) == 0 or state.global_step >= state.max_steps:
             self._measure(state, control)
 
     def on_log(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, logs: dict[str, float], **_: Any
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, logs: dict[str, float], **_: object
     ) -> None:
         if is_run_summary(logs):
             with before_the_summary(state):
@@ -161,7 +162,7 @@ class RewardDriftCallback(TrainerCallback):
         progress = {"num_pairs": self.probe(state).num_pairs, "last_step": self._last_step, **overall}
         store(state, "drift", progress if "" in sets else progress | {"sets": sets})
 
-    def _media(self, probe: Probe, ratios: NDArray) -> dict[str, Any]:
+    def _media(self, probe: Probe, ratios: NDArray) -> dict[str, wandb.Histogram | wandb.Table]:
         implicit = self.trainer.args.beta * ratios
         chosen = implicit[:, 0]
         lowest = np.argsort(chosen, kind="stable")[:TABLE_ROWS]

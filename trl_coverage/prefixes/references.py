@@ -7,12 +7,13 @@ from accelerate.utils import gather_object
 from torch import Tensor
 from trl import DPOTrainer
 
-from .. import _trl
+from .._trl import REWARDS_KEY, Call
+from ..compat.dpo_trainer import reference_log_probs
 from ..models import noise_rates
 from .watch import ReferenceWatch, reference_module
 
 MOST_PAIRS = 1_000_000  # about 200 MB; a stream has no end
-_TEXT_BATCH = {"input_ids", "attention_mask", "completion_mask", _trl.REWARDS_KEY}
+_TEXT_BATCH = {"input_ids", "attention_mask", "completion_mask", REWARDS_KEY}
 
 
 class ReferenceMemory:
@@ -21,7 +22,7 @@ class ReferenceMemory:
         self._run = None
         self._known: dict[bytes, list[float]] = {}
 
-    def log_probs(self, batch: _trl.Call) -> Tensor | None:
+    def log_probs(self, batch: Call) -> Tensor | None:
         """[B, 2], remembered or computed now. None where the reference is not remembered."""
         if not self._is_worth_remembering() or not set(batch) <= _TEXT_BATCH:
             return None
@@ -31,7 +32,7 @@ class ReferenceMemory:
         # A sharded model hangs unless all ranks run the reference, or none.
         if all(gather_object([all(key in self._known for key in keys)])):
             return torch.tensor([self._known[key] for key in keys], device=batch["input_ids"].device)
-        computed = _trl.reference_log_probs(self.trainer, batch)
+        computed = reference_log_probs(self.trainer, batch)
         if len(self._known) < MOST_PAIRS:
             self._known.update(zip(keys, computed.tolist(), strict=True))
         return computed
@@ -44,7 +45,7 @@ class ReferenceMemory:
         return args.disable_dropout and not (reference.training and noise_rates(reference))
 
 
-def _pair_keys(batch: _trl.Call) -> list[bytes]:
+def _pair_keys(batch: Call) -> list[bytes]:
     """By content, so that padding, order and batch size do not matter."""
     marked = (2 * batch["input_ids"] + batch["completion_mask"]).cpu().numpy()
     present = batch["attention_mask"].cpu().numpy().astype(bool)

@@ -6,7 +6,8 @@ from contextlib import ExitStack, contextmanager
 from torch.nn import Module
 from trl import DPOTrainer, SFTTrainer
 
-from .. import _trl
+from .._trl import swapped
+from ..compat.dpo_trainer import supply_reference
 from ..errors import SetupError
 from .forward import on_prefix_trees
 from .references import ReferenceMemory
@@ -28,7 +29,7 @@ def share_prefixes(trainer: SFTTrainer | DPOTrainer) -> None:
     if isinstance(trainer, DPOTrainer):
         trainer.compute_ref_log_probs = sharing.hooked()(trainer.compute_ref_log_probs)
         memory = ReferenceMemory(trainer)
-        _trl.supply_reference(trainer, lambda batch: memory.log_probs(batch) if sharing.is_on_for_all else None)
+        supply_reference(trainer, lambda batch: memory.log_probs(batch) if sharing.is_on_for_all else None)
 
 
 class _Sharing:
@@ -65,7 +66,7 @@ class _Sharing:
             if not self._is_hooked:
                 for model in self.models():
                     hooks.enter_context(on_prefix_trees(model, self.tell))
-                hooks.enter_context(_trl.swapped(self, _is_hooked=True))
+                hooks.enter_context(swapped(self, _is_hooked=True))
             yield
 
 

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 
 import torch
 from accelerate.utils import gather_object
+from peft import PeftModel
 from peft.tuners.tuners_utils import BaseTunerLayer
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 from torch.nn import Module
+from transformers import PreTrainedModel
 from trl import DPOTrainer
 
 SUMS_PER_TENSOR = 1024
@@ -38,7 +40,7 @@ class ReferenceWatch:
         return any(gather_object([before is None or before != self._seen]))
 
 
-def _local_shards(model: Module) -> Iterator[Tensor]:
+def _local_shards(model: PreTrainedModel | PeftModel) -> Iterator[Tensor]:
     trained = set(model.active_adapters) - {"ref"} if hasattr(model, "peft_config") else set()
     for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
         if trained.isdisjoint(name.split(".")):

@@ -4,21 +4,21 @@ import copy
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from peft import PeftConfig, PeftModel, get_peft_model
-from transformers import AutoProcessor, AutoTokenizer, PreTrainedModel
+from transformers import AutoProcessor, AutoTokenizer, BitsAndBytesConfig, PreTrainedModel
+from trl import DPOConfig, SFTConfig
 
 from .. import _trl
 from ..errors import SetupError, refuse
-from ..models import fit_vocabulary, saved_adapter, tokenizer_source
+from ..models import ModelOrName, Processor, fit_vocabulary, saved_adapter, tokenizer_source
 
 # What a trained adapter cannot change.
 _SHAPE_FIELDS = ("peft_type", "r", "lora_alpha", "use_rslora", "use_dora", "modules_to_save")
 
 
-def loading_kwargs(args: Any, quantization_config: Any) -> dict[str, Any]:
+def loading_kwargs(args: SFTConfig | DPOConfig, quantization_config: BitsAndBytesConfig | None) -> _trl.Call:
     """The keywords with which TRL would load a model for these arguments."""
     kwargs = {"trust_remote_code": args.trust_remote_code, **(args.model_init_kwargs or {})}
     if quantization_config is not None:
@@ -28,13 +28,13 @@ def loading_kwargs(args: Any, quantization_config: Any) -> dict[str, Any]:
     return kwargs
 
 
-def load_processor(model: PreTrainedModel, source: str, revision: str | None, args: Any) -> Any:
+def load_processor(model: PreTrainedModel, source: str, revision: str | None, args: SFTConfig | DPOConfig) -> Processor:
     loader = AutoProcessor if "image" in model.input_modalities else AutoTokenizer
     return loader.from_pretrained(source, revision=revision, trust_remote_code=args.trust_remote_code)
 
 
 @contextmanager
-def adapter_loaded(model: Any, args: Any, kwargs: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def adapter_loaded(model: ModelOrName, args: SFTConfig | DPOConfig, kwargs: _trl.Call) -> Iterator[_trl.Call]:
     """Yield a trainer's keywords, with `model` loaded for further training if it names an adapter."""
     model = os.fspath(model) if isinstance(model, os.PathLike) else model
     revision = (getattr(args, "model_init_kwargs", None) or {}).get("revision")
@@ -77,7 +77,7 @@ def _conflicts(name: str, saved: PeftConfig, wanted: PeftConfig) -> Iterator[str
 
 
 def _check_targets(name: str, base: PreTrainedModel, saved: PeftConfig, wanted: PeftConfig) -> None:
-    def targets(config: PeftConfig) -> tuple[Any, Any]:
+    def targets(config: PeftConfig) -> tuple[object, object]:
         return getattr(config, "target_modules", None), getattr(config, "target_parameters", None)
 
     def adapted_layers(config: PeftConfig) -> set[str]:

@@ -3,10 +3,11 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from transformers import TrainingArguments
+from transformers import Trainer, TrainingArguments
 
+from ..models import ModelOrName
 from ..ranks import has_accelerator
 
 Settings = TypeVar("Settings")
@@ -31,7 +32,7 @@ def settings_in(args: TrainingArguments, kind: type[Settings]) -> Settings:
     return kind(**{name: getattr(args, name) for name in names if hasattr(args, name)})
 
 
-def default_output_dir(model: Any, method: str) -> str:
+def default_output_dir(model: ModelOrName, method: str) -> str:
     name = str(model) if isinstance(model, str | os.PathLike) else model.config.name_or_path
     return f"{name.split('/')[-1]}-{method}"
 
@@ -40,11 +41,11 @@ def launcher_says(switch: str) -> bool:
     return os.environ.get(f"ACCELERATE_USE_{switch}", "").lower() == "true"
 
 
-def asks_for_sharding(deepspeed: Any, fsdp: Any) -> bool:
+def asks_for_sharding(deepspeed: object, fsdp: object) -> bool:
     return bool(deepspeed or fsdp) or launcher_says("DEEPSPEED") or launcher_says("FSDP")
 
 
-def cpu_defaults(deepspeed: Any, fsdp: Any) -> dict[str, bool]:
+def cpu_defaults(deepspeed: object, fsdp: object) -> dict[str, bool]:
     """TRL's bf16 raises without an accelerator, and its activation checkpointing only costs time there."""
     # `use_cpu` would turn sharding off.
     return {"use_cpu": not asks_for_sharding(deepspeed, fsdp), "bf16": False, "activation_checkpointing": False}
@@ -62,7 +63,7 @@ def fall_back_to_cpu(config: TrainingArguments) -> None:
         config.activation_checkpointing = defaults["activation_checkpointing"]
 
 
-def launch_problems(trainer: Any, custom_loss: str | None) -> Iterator[str]:
+def launch_problems(trainer: Trainer, custom_loss: str | None) -> Iterator[str]:
     """Ways of launching that would silently not do what was asked."""
     launched = int(os.environ.get("WORLD_SIZE", 1))
     if launched > 1 and trainer.accelerator.num_processes == 1:

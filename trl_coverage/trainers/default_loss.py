@@ -3,9 +3,9 @@
 import copy
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
 
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers.trainer_utils import TrainOutput
 from trl import DPOConfig, DPOTrainer
 
 from .._trl import withdraw_credit
@@ -39,13 +39,18 @@ class DefaultLoss(DPOTrainer):
 
     chose_its_loss: bool
 
-    def train(self, resume_from_checkpoint: str | None = None, *more: Any, **kwargs: Any) -> Any:
+    def train(
+        self,
+        resume_from_checkpoint: str | None = None,
+        trial: object = None,
+        ignore_keys_for_eval: list[str] | None = None,
+    ) -> TrainOutput:
         if self.chose_its_loss and resume_from_checkpoint and _trained_plain_dpo(Path(resume_from_checkpoint)):
             self.args.loss_type = self.loss_types = list(STOCK_DEFAULT)
             self.chose_its_loss = False
             withdraw_credit(self)
             self.accelerator.print(f"{resume_from_checkpoint} was trained with plain DPO, and goes on with it.")
-        return super().train(resume_from_checkpoint, *more, **kwargs)
+        return super().train(resume_from_checkpoint, trial, ignore_keys_for_eval)
 
 
 def _trained_plain_dpo(checkpoint: Path) -> bool:

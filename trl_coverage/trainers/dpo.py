@@ -1,20 +1,21 @@
 """Preference training with calibrated implicit rewards."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
 from torch.nn import Module
-from transformers import TrainingArguments
+from transformers import PreTrainedModel, TrainerCallback, TrainerState, TrainingArguments
 from trl import DPOTrainer
 
 from .. import _trl
+from .._trl import Call, Loss, Row
 from ..callbacks.precision_recall import add_if_configured
-from ..callbacks.probe import target_rewards
+from ..callbacks.probe import Probe, target_rewards
 from ..callbacks.reward_drift import RewardDriftCallback
+from ..compat.dpo_trainer import DPOHooks, reference_log_probs, with_reference, with_reference_given
 from ..errors import refuse
-from ..models import noise_rates
+from ..models import ModelOrName, noise_rates
 from ..objectives.preference import MARGIN_LOSSES, calibrated_loss
 from ..prefixes.sharing import share_prefixes
 from .adapters import adapter_loaded
@@ -29,7 +30,7 @@ from .rows import prepare_pairs
 from .safeguards import Safeguards
 
 
-class CalDPOTrainer(_trl.DPOHooks, Safeguards, DefaultLoss, DPOTrainer):
+class CalDPOTrainer(DPOHooks, Safeguards, DefaultLoss, DPOTrainer):
     """`DPOTrainer` with the losses `cal_dpo`, `cal_ipo` and `cal_slic`, and a `RewardDriftCallback`.
 
     It takes the same arguments, and `model` may also name a saved adapter. See docs/preferences.md.
@@ -38,9 +39,14 @@ class CalDPOTrainer(_trl.DPOHooks, Safeguards, DefaultLoss, DPOTrainer):
     prepare_rows = staticmethod(prepare_pairs)
 
     def __init__(
-        self, model: Any, ref_model: Any = None, args: TrainingArguments | None = None, *more: Any, **kwargs: Any
+        self,
+        model: ModelOrName,
+        ref_model: PreTrainedModel | None = None,
+        args: TrainingArguments | None = None,
+        *more: object,
+        **named: object,
     ) -> None:
-        kwargs = _trl.by_name(DPOTrainer, more) | kwargs
+        kwargs = _trl.by_name(DPOTrainer, more) | named
         if args is None:
             args = CalDPOConfig(output_dir=default_output_dir(model, "Cal-DPO"))
         self.chose_its_loss = leaves_the_loss_open(args)
@@ -62,7 +68,9 @@ class CalDPOTrainer(_trl.DPOHooks, Safeguards, DefaultLoss, DPOTrainer):
         if calibrated:
             cite(self, calibrated)
         if self.reward_columns:
-            self.data_collator: Any = RewardCollator(self.data_collator, self.reward_columns, settings.center_rewards)
+            self.data_collator: Callable[[list[Row]], Call] = RewardCollator(
+                self.data_collator, self.reward_columns, settings.center_rewards
+            )
 
         self._drift = RewardDriftCallback(
             self,
@@ -78,7 +86,7 @@ class CalDPOTrainer(_trl.DPOHooks, Safeguards, DefaultLoss, DPOTrainer):
             self.add_callback(self._drift)
         add_if_configured(self, kwargs.get("eval_dataset"))
 
-    def add_callback(self, callback: Any) -> None:
+    def add_callback(self, callback: TrainerCallback) -> None:
         """As in `Trainer`, except that a `RewardDriftCallback` replaces the built-in one."""
         if isinstance(callback, RewardDriftCallback):
             if self._drift in self.callback_handler.callbacks:
@@ -86,7 +94,7 @@ class CalDPOTrainer(_trl.DPOHooks, Safeguards, DefaultLoss, DPOTrainer):
             self._drift = callback
         super().add_callback(callback)
 
-    def _probe(self, state: Any) -> Any:
+    def _probe(self, state: TrainerState) -> Probe:
         return self._drift.probe(state)
 
     def before_reference_is_used(self) -> None:
@@ -96,15 +104,17 @@ class CalDPOTrainer(_trl.DPOHooks, Safeguards, DefaultLoss, DPOTrainer):
         models = [each for each in (self.model, self.ref_model) if each is not None and self.args.disable_dropout]
         self._noise_rates = [rate for model in models for rate in noise_rates(model)]
 
-    def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
+    def training_step(self, *args: object, **kwargs: object) -> Tensor:
         with zeroed(self._noise_rates):  # activation checkpointing runs the layers again after `compute_loss`
             return super().training_step(*args, **kwargs)
 
-    def compute_ref_log_probs(self, model: Module, inputs: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
+    def compute_ref_log_probs(self, model: Module, inputs: Call) -> tuple[Tensor, Tensor]:
         with zeroed(self._noise_rates):
             return super().compute_ref_log_probs(model, _without_rewards(inputs))
 
-    def get_batch_samples(self, epoch_iterator: Iterator[Any], num_batches: int, device: Any) -> tuple[list[Any], Any]:
+    def get_batch_samples(
+        self, epoch_iterator: Iterator[Call], num_batches: int, device: torch.device
+    ) -> tuple[list[Call], Tensor | int | None]:
         """For a calibrated loss, the items of an optimizer step are its pairs on all ranks."""
         batches, num_items = super().get_batch_samples(epoch_iterator, num_batches, device)
         if batches and calibrated_loss_in(self.args):
@@ -113,8 +123,8 @@ class CalDPOTrainer(_trl.DPOHooks, Safeguards, DefaultLoss, DPOTrainer):
         return batches, num_items
 
     def compute_loss(
-        self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
-    ) -> Any:
+        self, model: Module, inputs: Call, return_outputs: bool = False, num_items_in_batch: Tensor | None = None
+    ) -> Loss:
         self._calibrated_batch = False
         with zeroed(self._noise_rates):
             result = super().compute_loss(
@@ -129,16 +139,16 @@ class CalDPOTrainer(_trl.DPOHooks, Safeguards, DefaultLoss, DPOTrainer):
         micro_batches = self.current_gradient_accumulation_steps * self.accelerator.num_processes
         return result * (len(inputs["input_ids"]) // 2 * micro_batches / num_items_in_batch)
 
-    def batch_loss(self, stock_loss: Callable[..., Any], model: Any, inputs: dict[str, Any], outputs: bool) -> Any:
+    def batch_loss(self, stock_loss: Callable[..., Loss], model: Module, inputs: Call, outputs: bool) -> Loss:
         """TRL computes its own losses and all its metrics; ours are added from the same forward pass."""
         if not calibrated_loss_in(self.args):
             return stock_loss(model, inputs, outputs)
         losses = weighted_losses(self.args)
-        reference = _trl.reference_log_probs(self, inputs)
-        batch = _trl.with_reference(_without_rewards(inputs), reference)
+        reference = reference_log_probs(self, inputs)
+        batch = with_reference(_without_rewards(inputs), reference)
         seen: list[Tensor] = []
         tap = _trl.HeadTap(model, lambda output, _: seen.append(output.log_probs))
-        with _trl.with_reference_given(self, [loss for loss in losses if loss[0] not in MARGIN_LOSSES]):
+        with with_reference_given(self, [loss for loss in losses if loss[0] not in MARGIN_LOSSES]):
             result = stock_loss(tap, batch, outputs)
         if not seen:
             return result
@@ -146,7 +156,7 @@ class CalDPOTrainer(_trl.DPOHooks, Safeguards, DefaultLoss, DPOTrainer):
         self._calibrated_batch = True
         policy = seen[0].float().sum(dim=1).view(2, -1).T  # TRL stacks the chosen rows above the rejected ones
         ratios, rewards = policy - reference.to(policy.device), target_rewards(inputs).to(policy.device)
-        loss = result[0] if outputs else result
+        loss = result[0] if isinstance(result, tuple) else result
         for name, weight in losses:
             if name in MARGIN_LOSSES:
                 per_pair = calibrated_loss(name, ratios, rewards, self.args.beta, self._calibration.calibration_weight)
@@ -154,5 +164,5 @@ class CalDPOTrainer(_trl.DPOHooks, Safeguards, DefaultLoss, DPOTrainer):
         return (loss, result[1]) if outputs else loss
 
 
-def _without_rewards(batch: Mapping[str, Any]) -> dict[str, Any]:
+def _without_rewards(batch: Call) -> Call:
     return {key: value for key, value in batch.items() if key != _trl.REWARDS_KEY}

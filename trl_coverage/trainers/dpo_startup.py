@@ -1,12 +1,11 @@
 """What a preference run says, and checks, before its first step."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState
-from trl import DPOConfig
+from trl import DPOConfig, DPOTrainer
 
 from ..callbacks.probe import Probe
 from ..errors import SetupError
@@ -28,7 +27,7 @@ class Startup(TrainerCallback):
         self.probe, self.settings = probe, settings
         self.starts_at_reference = not explicit_reference
 
-    def on_train_begin(self, args: DPOConfig, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+    def on_train_begin(self, args: DPOConfig, state: TrainerState, control: TrainerControl, **_: object) -> None:
         probe = self.probe(state)
         fresh = self.starts_at_reference and state.global_step == 0
         if fresh:
@@ -37,7 +36,7 @@ class Startup(TrainerCallback):
         if state.is_world_process_zero:
             print("\n  ".join(lines), flush=True)
 
-    def on_step_end(self, args: DPOConfig, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+    def on_step_end(self, args: DPOConfig, state: TrainerState, control: TrainerControl, **_: object) -> None:
         self.starts_at_reference = False  # for a later `train()` on the same trainer
 
 
@@ -56,7 +55,7 @@ def _check_zero_rewards(probe: Probe, args: DPOConfig) -> None:
         )
 
 
-def _is_low_precision(trainer: Any) -> bool:
+def _is_low_precision(trainer: DPOTrainer) -> bool:
     reduced_weights = any(parameter.element_size() < 4 for parameter in trainer.model.parameters())
     return reduced_weights or trainer.accelerator.mixed_precision != "no" or bool(trainer.args.tf32)
 

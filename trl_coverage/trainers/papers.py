@@ -1,6 +1,6 @@
 """What the model card cites for each loss."""
 
-from typing import Any
+from transformers import Trainer
 
 from .. import _trl
 
@@ -71,7 +71,7 @@ _METHODS = {
 }
 
 
-def cite(trainer: Any, loss_type: str) -> None:
+def cite(trainer: Trainer, loss_type: str) -> None:
     """A loss with no entry keeps TRL's card."""
     if loss_type in _METHODS:
         name, paper = _METHODS[loss_type]

@@ -2,7 +2,6 @@
 
 import logging
 from contextlib import nullcontext
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +12,9 @@ from trl import SFTTrainer
 
 from .. import _trl
 from ..callbacks.precision_recall import add_if_configured
+from ..compat.sft_trainer import SFTHooks, as_plain_nll, count_tokens_per_step
 from ..errors import SetupError, refuse
+from ..models import ModelOrName
 from ..objectives.sft import OBJECTIVES
 from ..objectives.tokens import Tokens
 from ..prefixes.sharing import share_prefixes
@@ -31,17 +32,18 @@ from .vocabulary import template_adopted
 logger = logging.getLogger(__name__)
 
 
-class CoverageSFTTrainer(_trl.SFTHooks, Safeguards, SFTTrainer):
+class CoverageSFTTrainer(SFTHooks, Safeguards, SFTTrainer):
     """`SFTTrainer` with per-token weights chosen by `args.loss_type`.
 
     It takes the same arguments, and `model` may also name a saved adapter. See docs/objectives.md.
     """
 
-    ref_model: Module | None = None
     prepare_rows = staticmethod(prepare_sft_rows)
 
-    def __init__(self, model: Any, args: TrainingArguments | None = None, *more: Any, **kwargs: Any) -> None:
-        kwargs = _trl.by_name(SFTTrainer, more) | kwargs
+    def __init__(
+        self, model: ModelOrName, args: TrainingArguments | None = None, *more: object, **named: object
+    ) -> None:
+        kwargs = _trl.by_name(SFTTrainer, more) | named
         if args is None:
             args = CoverageSFTConfig(output_dir=default_output_dir(model, "SFT"))
         refuse(sft_problems(args))
@@ -55,13 +57,13 @@ class CoverageSFTTrainer(_trl.SFTHooks, Safeguards, SFTTrainer):
         with (
             adapter_loaded(model, args, kwargs) as loaded,
             template_adopted(args, loaded) as stock_kwargs,
-            _trl.as_plain_nll(args),
+            as_plain_nll(args),
         ):
             super().__init__(args=args, **stock_kwargs)
 
         refuse(launch_problems(self, None if loss_type == "nll" else loss_type))
         if loss_type not in ("nll", "dft"):  # those two stay exactly as in TRL
-            _trl.count_tokens_per_step(self)
+            count_tokens_per_step(self)
         if objective.needs_start_model:
             freeze_start_model(self, stock_kwargs.get("peft_config"))
         if wants_sharing(args):
@@ -90,7 +92,7 @@ class CoverageSFTTrainer(_trl.SFTHooks, Safeguards, SFTTrainer):
             if training:
                 output.log_probs = self._reweighting.weighted_terms(tokens, output, call)
 
-        with _trl.as_plain_nll(self.args), self._reweighting.scoring() if training else nullcontext():
+        with as_plain_nll(self.args), self._reweighting.scoring() if training else nullcontext():
             result = super().compute_loss(
                 _trl.HeadTap(model, reweigh),
                 inputs,

@@ -14,7 +14,7 @@ from .arguments import SharingSettings, fall_back_to_cpu, settings_in, wants_sha
 
 
 @dataclass
-class CoverageSFTConfig(CoverageEvalSettings, SharingSettings, ObjectiveSettings, SFTConfig):  # type: ignore[valid-type, misc]
+class CoverageSFTConfig(CoverageEvalSettings, SharingSettings, ObjectiveSettings, SFTConfig):
     """`SFTConfig`, with more values for `loss_type` and their settings. See docs/objectives.md."""
 
     loss_type: str = field(

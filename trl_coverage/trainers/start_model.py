@@ -18,6 +18,7 @@ def freeze_start_model(trainer: SFTTrainer, new_adapter: PeftConfig | None) -> N
     """Put a frozen copy in `trainer.ref_model`, unless turning a new adapter off gives that model."""
     starts_as_base = getattr(new_adapter, "init_lora_weights", None) in (True, "gaussian")
     if starts_as_base and not trains_base_biases(trainer.model):
+        trainer.ref_model = None
         return
     if shards_weights(trainer):
         raise SetupError(
