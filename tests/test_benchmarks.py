@@ -24,6 +24,7 @@ RUNS = {
     "frontier": {"data runs --smallest --workers 1": "results.md"},
     "graders": {"data": "| test |"},
     "intervals": {"--trials 2": "|"},
+    "junk": {"data --num_prompts 10": "| Answers to other prompts |"},
     "overhead": {
         "sft data/e2e_train.jsonl --steps 2 --losses truncr": "truncr",
         "drift data/pandalm_train.jsonl --steps 2": "pairs add",

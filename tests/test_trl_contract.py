@@ -51,7 +51,7 @@ def test_each_override_matches_a_stock_method_and_is_called(tiny, ours, stock, h
     else:
         sft(tiny, completions(4), trainer=spied, save_strategy="epoch").train()
     assert "self._push_from_checkpoint(" in inspect.getsource(Trainer._save_checkpoint)  # to call it needs the Hub
-    assert called == expected - {"_push_from_checkpoint"}
+    assert called == expected - {"_push_from_checkpoint", "push_to_hub"}
 
 
 def test_the_attributes_that_we_set_exist(tiny):

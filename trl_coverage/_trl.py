@@ -12,7 +12,6 @@ from torch.nn import Module
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase, ProcessorMixin, Trainer
 from transformers.integrations import deepspeed as deepspeed_integration
 from transformers.utils import ModelOutput
-from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 from trl.data_utils import _tokenize
 from trl.models import unwrap_model_for_generation
 from trl.trainer import utils as trainer_utils
@@ -124,10 +123,6 @@ def leave_out_of_ddp(model: PreTrainedModel, names: list[str]) -> None:
 
 def uses_default_cache(model: PreTrainedModel) -> bool:
     return model._supports_default_dynamic_cache()
-
-
-def end_of_turn_token(tokenizer: PreTrainedTokenizerBase) -> int | None:
-    return get_chat_template_end_of_turn_token_id(tokenizer)
 
 
 def is_zero3(trainer: Trainer) -> bool:
