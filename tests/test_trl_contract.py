@@ -3,6 +3,8 @@
 import inspect
 import re
 from dataclasses import fields
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 from transformers import Trainer
@@ -33,6 +35,7 @@ def overrides(ours, stock):
 def test_each_override_matches_a_stock_method_and_is_called(tiny, ours, stock, hooks):
     expected, called = overrides(ours, stock), set()
     assert {name for name, value in (vars(hooks) | vars(TrainerHooks)).items() if inspect.isfunction(value)} <= expected
+    assert not [name for name in expected if getattr(ours, name) is getattr(stock, name)], "hidden by the stock method"
     for name in expected - {"_run_epoch", "training_step"}:  # these pass all their arguments on
         assert list(inspect.signature(getattr(ours, name)).parameters) == list(
             inspect.signature(getattr(stock, name)).parameters
@@ -66,6 +69,11 @@ def test_the_attributes_that_we_set_exist(tiny):
 
 def test_the_heads_tile_size_is_read_at_each_call():
     assert "_CHUNKED_LOGPROB_CHUNK_SIZE," in inspect.getsource(trainer_utils.add_fused_lm_head)
+
+
+def test_deepspeed_keeps_the_backward_functions_that_we_remove():
+    source = Path(find_spec("deepspeed").origin).with_name("runtime").joinpath("zero/parameter_offload.py").read_text()
+    assert re.findall(r'if "(\w+_fn)" not in module.__dict__', source) == ["pre_bwd_fn", "post_bwd_fn"]
 
 
 def test_we_know_every_loss_of_trls():

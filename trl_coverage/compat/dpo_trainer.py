@@ -70,6 +70,9 @@ def _one_zero3_engine(trainer: DPOTrainer) -> Iterator[None]:
         if (engine := trainer._precompute_engine) is not trainer.deepspeed:
             engine.empty_partition_cache()
             engine.destroy()
+            for module in trainer.model.modules():  # DeepSpeed would reuse these, which call the destroyed engine
+                for name in ("pre_bwd_fn", "post_bwd_fn"):
+                    vars(module).pop(name, None)
 
 
 class DPOHooks(DPOTrainer):

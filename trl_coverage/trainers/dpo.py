@@ -30,7 +30,7 @@ from .rows import prepare_pairs
 from .safeguards import Safeguards
 
 
-class CalDPOTrainer(DPOHooks, Safeguards, DefaultLoss, DPOTrainer):
+class CalDPOTrainer(Safeguards, DefaultLoss, DPOHooks):
     """`DPOTrainer` with the losses `cal_dpo`, `cal_ipo` and `cal_slic`, and a `RewardDriftCallback`.
 
     It takes the same arguments, and `model` may also name a saved adapter. See docs/preferences.md.

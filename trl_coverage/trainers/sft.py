@@ -32,7 +32,7 @@ from .vocabulary import template_adopted
 logger = logging.getLogger(__name__)
 
 
-class CoverageSFTTrainer(SFTHooks, Safeguards, SFTTrainer):
+class CoverageSFTTrainer(Safeguards, SFTHooks):
     """`SFTTrainer` with per-token weights chosen by `args.loss_type`.
 
     It takes the same arguments, and `model` may also name a saved adapter. See docs/objectives.md.
