@@ -12,11 +12,18 @@ import numpy as np
 import pytest
 from trl.rewards import get_soft_overlong_punishment
 
-from .test_scoring import score, scorer_for
+from trl_coverage import SweepConfig
+from trl_coverage.data.prompts import held_out_prompts
+from trl_coverage.studies.sweep.scorers import scorer_for
+
+from .test_scoring import score
 
 
 def settings(verifier, **columns):
-    return scorer_for([{"prompt": "q", **columns}], verifier=verifier)[0].settings
+    prompts = held_out_prompts([{"prompt": "q", **columns}])
+    scorer = scorer_for(SweepConfig(samples_file="unused", verifier=verifier), prompts, can_go_without=False)
+    scorer.usable(prompts)
+    return scorer.settings
 
 
 def short(completions, limit, **_):
@@ -86,7 +93,8 @@ def test_an_edited_helper_counts_and_takes_effect_but_a_move_or_a_comment_does_n
     write(20)
     before = settings("first/check.py:check")
     shutil.copytree("first", "second")
-    Path("second/other.py").write_text("# A copy.\n" + CHECK.format(**parts).replace("def check", "def renamed"))
+    copy = "# A copy.\n" + CHECK.format(**parts).replace("def check", "def renamed")
+    Path("second/other.py").write_text(copy, encoding="utf-8-sig", newline="\r\n")
     write(30)
     assert settings("first/check.py:check") != before == settings("second/other.py:renamed")
     verdicts = [

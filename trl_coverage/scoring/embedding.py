@@ -53,7 +53,12 @@ class Embedder:
         where = next((at for at, texts in references.items() if not self.vocabulary.reads(" ".join(texts))), None)
         if self.name == DEFAULT_EMBEDDING_MODEL:
             if where or self.vocabulary.is_foreign(text for texts in references.values() for text in texts[:4]):
-                return Embedder(MULTILINGUAL_EMBEDDING_MODEL, self.device)
+                try:
+                    return Embedder(MULTILINGUAL_EMBEDDING_MODEL, self.device)
+                except SetupError as error:
+                    raise SetupError(
+                        f"References that are not in English need another `embedding_model`. {error}"
+                    ) from None
         elif where:
             raise SetupError(
                 f"{where}: {self.name} cannot read the language of these references. Set `embedding_model` to one "

@@ -6,7 +6,7 @@ import math
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from ..data.prompts import Prompt, at_most, fingerprint
+from ..data.prompts import ANSWER_COLUMNS, Prompt, at_most, fingerprint
 from ..errors import SetupError
 from ..metrics.precision_recall import pass_at_k
 from .base import RULES_VERSION, Samples, Scorer, Scores
@@ -24,6 +24,7 @@ class VerifierScorer(Scorer):
     def __init__(self, verifier: Verifier | None, threshold: float) -> None:
         self.verifier, self.threshold = verifier, threshold
         self.settings = [None, threshold]  # a file does not say who graded it
+        self._identity = ""
         self.start_over(trainer_state=None)
 
     def start_over(self, trainer_state: Any) -> None:
@@ -35,13 +36,17 @@ class VerifierScorer(Scorer):
         if self.verifier in BUILT_IN.values() and (bare := next((p for p in prompts if not p.aliases()), None)):
             raise SetupError(f"{bare.where}: the verifier needs the right answers, in a column named `answers`.")
         prompts = at_most(prompts, most)
-        if self.verifier in BUILT_IN.values():
-            self.settings = [self.verifier.__name__, RULES_VERSION, self.threshold]
-        elif self.verifier is not None:
+        if self.verifier is not None:
             named = _parameters(self.verifier)
             columns = [{key: value for key, value in prompt.rows[0].items() if key in named} for prompt in prompts]
-            self.settings = [identity_of(self.verifier), fingerprint(columns), self.threshold]
+            self.settings = [self._identity, fingerprint(columns), self.threshold]
         return prompts
+
+    def identify(self) -> None:
+        """Put what the verifier does into `settings`. It may hold a whole model, so only a sweep pays for this."""
+        if self.verifier is not None:
+            built_in = self.verifier in BUILT_IN.values()
+            self._identity = f"{self.verifier.__name__} {RULES_VERSION}" if built_in else identity_of(self.verifier)
 
     def score(self, prompt: Prompt, samples: Samples) -> Scores | None:
         rewards: list[Any] = self._rewards(prompt, samples) if self.verifier else [each["correct"] for each in samples]
@@ -109,9 +114,9 @@ class VerifierScorer(Scorer):
 
 
 def _parameters(verifier: Verifier) -> set[str]:
-    """The columns that it asks for by name. A `completion` column never reaches it."""
+    """The columns that it asks for by name. A sweep compares references and answers itself, in any order."""
     try:
-        return inspect.signature(verifier).parameters.keys() - {"completion", "completion_ids"}
+        return inspect.signature(verifier).parameters.keys() - {"completion", "completion_ids", *ANSWER_COLUMNS}
     except ValueError:  # some compiled functions have no signature
         return set()
 

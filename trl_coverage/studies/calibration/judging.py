@@ -122,5 +122,5 @@ def _refuse_unfinished_reasoning(texts: Sequence[str]) -> None:
     if unfinished > 0.9 * len(texts):
         raise SetupError(
             f"{unfinished} of {len(texts)} samples end before the answer that should follow their reasoning block. "
-            "Raise `max_new_tokens`, and set a `stop` that reasoning does not hold: the default is a line break."
+            "Raise `max_new_tokens`, and set no `stop` that reasoning may hold."
         )

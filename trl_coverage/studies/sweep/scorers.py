@@ -17,7 +17,9 @@ def scorer_for(config: SweepConfig, prompts: list[Prompt], can_go_without: bool)
     if can_go_without and not asked and not any(map(implied_kind, prompts)):
         return None
     scorer = choose_scorer(prompts, config.scoring, config.verifier, config.verifier_threshold, config.embedding_model)
-    if for_verifier and not isinstance(scorer, VerifierScorer):
+    if isinstance(scorer, VerifierScorer):
+        scorer.identify()
+    elif for_verifier:
         raise SetupError("`budgets` and `slopes` are about pass@k, which needs a `verifier` or a column `answers`.")
     return scorer
 
