@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from trl_coverage.data.columns import preference_columns, sft_columns
 from trl_coverage.data.files import read_rows
+from trl_coverage.data.hub import PLACE
 from trl_coverage.data.loading import load_file, select_columns
 from trl_coverage.errors import SetupError
 
@@ -31,9 +32,13 @@ def as_csv(rows, header=("prompt", "completion"), **options):
     return text.getvalue()
 
 
+def listed(rows):
+    return list(rows.remove_columns(PLACE))
+
+
 def load(name, content, wanted=SFT):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return list(load_file(Path(name), wanted))
+    return listed(load_file(Path(name), wanted))
 
 
 @pytest.mark.parametrize(
@@ -60,7 +65,7 @@ def test_text_stays_text_however_the_file_was_saved(name, content):
 
 def test_parquet():
     Dataset.from_list(ROWS).to_parquet("a.parquet")
-    assert list(load_file(Path("a.parquet"), SFT)) == ROWS
+    assert listed(load_file(Path("a.parquet"), SFT)) == ROWS
 
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\r\0")), st.sampled_from(",;\t"))
@@ -74,7 +79,7 @@ def test_messages_keep_their_text_and_late_fields():
     plain = [as_chat({"prompt": "2020-01-01", "completion": "007"})] * 1001
     call = {"role": "assistant", "content": "", "tool_calls": [{"name": "f", "arguments": {"x": 1.25}}]}
     late = plain[0] | {"completion": [call], "tools": [{"name": "f"}]}
-    rows = load_file(Path(write_jsonl("a.jsonl", [*plain, late])), SFT)
+    rows = listed(load_file(write_jsonl("a.jsonl", [*plain, late]), SFT))
     assert rows[0] == plain[0] | {"tools": "[]"}
     assert rows[-1] == late | {"tools": '[{"name": "f"}]'}
 
@@ -94,8 +99,8 @@ def test_a_text_prompt_beside_whole_conversations_is_left_out():
     chat = as_chat({"prompt": "a", "chosen": "b", "rejected": "c"})
     whole = {side: chat["prompt"] + chat[side] for side in ("chosen", "rejected")}
     data = Dataset.from_list([{"prompt": "a", "messages": whole["chosen"], **whole}])
-    assert select_columns(data, DPO, "name")[0] == whole
-    assert select_columns(data, SFT, "name")[0] == {"messages": whole["chosen"]}
+    assert listed(select_columns(data, DPO, "name")) == [chat]
+    assert listed(select_columns(data, SFT, "name")) == [{"messages": whole["chosen"]}]
 
 
 @pytest.mark.parametrize(
@@ -108,7 +113,7 @@ def test_a_text_prompt_beside_whole_conversations_is_left_out():
         ("a.jsonl", JSONL + "[1]", "line 8: expected an object"),
         ("a.jsonl", JSONL + '{"prompt": "a"}', "line 8: `completion` is missing"),
         ("a.jsonl", JSONL + '{"prompt": "a", "completion": 7}', "line 8: `completion` must be text"),
-        ("a.jsonl", json.dumps(as_chat(ROWS[0]) | {"completion": "b"}), "`completion` must be a list of messages"),
+        ("a.jsonl", json.dumps(as_chat(ROWS[0]) | {"completion": 7}), "`completion` must be a list of messages"),
         ("a.csv", 'prompt,completion\n"a\nb",c\nd,\n', "line 4: `completion` is empty"),
         ("a.jsonl", json.dumps({"messages": [{"role": "user", "text": "a"}]}), "with a `role` and `content`"),
         ("a.csv", "prompt,completion\na,b,c\n", "line 2: 3 fields"),

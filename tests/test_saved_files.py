@@ -117,7 +117,7 @@ def test_a_cell_that_may_or_may_not_be_a_list_is_refused(cell):
         prompts_in_file(save("a.csv", table([["prompt", "answers"], ["q", cell]])), {})[0].aliases()
 
 
-def test_stray_separators_and_quotes_never_pass_in_silence(caplog):
+def test_stray_separators_and_quotes_never_pass_in_silence():
     assert len(prompts_in_file(save("a.csv", "prompt,note,note\na,,,\nb,,,\n"), {})) == 2
     for text, message in [
         ("prompt,text,note\na,b,\nHello, world,Hi,\n", "line 3: 4 fields"),
@@ -125,5 +125,5 @@ def test_stray_separators_and_quotes_never_pass_in_silence(caplog):
     ]:
         with pytest.raises(SetupError, match=message):
             prompts_in_file(save("a.csv", text), {})
-    prompts_in_file(save("a.tsv", 'prompt\ttext\na\t"b\nc\td"\n'), {})
-    assert "line 2: a cell opens with a quote" in caplog.text
+    with pytest.raises(SetupError, match="line 2: the quotes may be text"):
+        prompts_in_file(save("a.tsv", 'prompt\ttext\na\t"b\nc\td"\n'), {})

@@ -23,7 +23,8 @@ class DPOArguments(FileArguments):
 
 
 def _columns(recipe: Recipe) -> Wanted:
-    return preference_columns(renamed_columns(recipe, "prompt", "chosen", "rejected"), recipe["reward_columns"] or ())
+    renamed = renamed_columns(recipe, "prompt", "chosen", "rejected")
+    return preference_columns(renamed, recipe["reward_columns"] or (), recipe["ignore_columns"] or ())
 
 
 def _make_trainer(recipe: Recipe, **kwargs: Any) -> CalDPOTrainer:

@@ -17,7 +17,8 @@ class SFTArguments(FileArguments):
 
 
 def _columns(recipe: Recipe) -> Wanted:
-    return sft_columns(renamed_columns(recipe, "prompt", "completion"), recipe["dataset_text_field"])
+    renamed = renamed_columns(recipe, "prompt", "completion")
+    return sft_columns(renamed, recipe["dataset_text_field"], recipe["ignore_columns"] or ())
 
 
 def _make_trainer(recipe: Recipe, eval_dataset: Any, **kwargs: Any) -> CoverageSFTTrainer:

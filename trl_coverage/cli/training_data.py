@@ -1,20 +1,28 @@
 """The data keys of a training recipe, and loading what they name."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
-from datasets import Dataset, load_dataset
+from datasets import IterableDataset
 from trl import DatasetMixtureConfig, get_dataset
 
-from ..data.columns import Wanted
-from ..data.files import read_rows
-from ..data.loading import load_file, select_columns
+from ..data.columns import Wanted, without
+from ..data.files import Rows, read_rows
+from ..data.hub import PLACE, Split, explaining, open_splits, rows_of
+from ..data.loading import Data, load_file, select_columns
 from ..data.names import find_column
-from ..data.prompts import Prompt, gather_prompts, held_out_prompts, prompts_in_file
+from ..data.prompts import MOST_STREAMED_ROWS, Prompt, gather_prompts
+from ..data.sources import Source, files_in, name_of
+from ..data.splitting import split_prompts, split_rows
 from ..errors import SetupError
 from .recipe import Recipe
+
+HeldOut = Data | dict[str, Data] | None
+# TRL makes a flag of the first type, and only if None is the second.
+Files = list[str] | None | str
+NamedFiles = Files | dict[str, str | list[str]]
 
 # Each source of training data, with the keys that only it reads.
 SOURCES = {
@@ -26,12 +34,19 @@ SOURCES = {
 
 @dataclass
 class FileArguments:
-    train_file: str | None = field(default=None, metadata={"help": "A JSON Lines, JSON, CSV or Parquet file."})
-    eval_file: str | None = field(default=None, metadata={"help": "Held-out data, in any of the same formats."})
-    coverage_eval_file: str | None = field(
+    train_file: Files = field(
+        default=None, metadata={"help": "A JSON Lines, JSON, CSV, TSV or Parquet file; or shards, a glob or a folder."}
+    )
+    eval_file: NamedFiles = field(
+        default=None, metadata={"help": "Held-out data, in any of the same forms, or a mapping of names to such."}
+    )
+    coverage_eval_file: NamedFiles = field(
         default=None, metadata={"help": "Prompts and references for `coverage_eval`. By default, the held-out data."}
     )
     prompt_column: str | None = field(default=None, metadata={"help": "The column to use as `prompt`."})
+    ignore_columns: list[str] | None = field(
+        default=None, metadata={"help": "Columns to leave out, though they look like part of the data."}
+    )
 
 
 def source_problems(recipe: Recipe) -> Iterator[str]:
@@ -42,8 +57,13 @@ def source_problems(recipe: Recipe) -> Iterator[str]:
     for source, keys in SOURCES.items():
         yield from (f"`{key}` needs `{source}`." for key in keys if source not in given and recipe.changed(key))
     for key in ("train_file", "eval_file", "coverage_eval_file"):
-        if recipe[key] and not Path(recipe[key]).expanduser().is_file():
-            yield f"`{key}`: there is no file {recipe[key]}."
+        for files in _named(recipe[key]).values():
+            try:
+                files_in(files, training=key == "train_file")
+            except SetupError as error:
+                yield f"`{key}`: {str(error).replace('There is', 'there is', 1)}"
+            except TypeError:
+                yield f"`{key}` must give each name a file or a list of files; got {files!r}."
     if recipe["dataset_name"] and Path(recipe["dataset_name"]).is_file():
         yield f"{recipe['dataset_name']} is a file: give it as `train_file`, not `dataset_name`."
     if recipe["coverage_eval_file"] and not recipe["coverage_eval"] and "coverage_eval" not in recipe.flags:
@@ -59,66 +79,72 @@ def renamed_columns(recipe: Recipe, *names: str) -> dict[str, str]:
     return {name: recipe[f"{name}_column"] for name in names if recipe[f"{name}_column"]}
 
 
-def load_splits(recipe: Recipe, wanted: Wanted, split_by_row: bool = False) -> tuple[Any, Any]:
-    """The training data, and the held-out data or None."""
+def load_splits(recipe: Recipe, wanted: Wanted, split_by_row: bool = False) -> tuple[Data, HeldOut]:
+    """The training data, and what is held out. `split_by_row` is for resuming a run that was split so."""
     held_out = None
     if recipe["train_file"]:
-        train = load_file(Path(recipe["train_file"]).expanduser(), wanted)
+        train = load_file(recipe["train_file"], wanted, training=True)
     else:
-        splits = _download(recipe)
-        name, train_split, test_split = (recipe[f"dataset_{key}"] for key in ("name", "train_split", "test_split"))
+        splits, train_split, test_split = _open(recipe), recipe["dataset_train_split"], recipe["dataset_test_split"]
         for split in [train_split, test_split] if recipe.changed("dataset_test_split") else [train_split]:
             if split not in splits:
-                raise SetupError(f"{name} has no split `{split}`. It has {list(splits)}.")
-        train = select_columns(splits[train_split], wanted, name or "`datasets`")
+                raise SetupError(f"{_name(recipe)} has no split `{split}`. It has {list(splits)}.")
+        train = select_columns(splits[train_split], wanted, _name(recipe))
         if test_split in splits and test_split != train_split:
             held_out = splits[test_split]
 
     if recipe["eval_file"]:
         try:
-            return train, load_file(Path(recipe["eval_file"]).expanduser(), wanted)
+            sets = {name: load_file(files, wanted) for name, files in _named(recipe["eval_file"]).items()}
         except SetupError as error:
             hint = " A file meant only for `coverage_eval` goes in `coverage_eval_file`." * recipe["coverage_eval"]
             raise SetupError(f"{error}{hint}") from None
+        return train, sets.get("", sets)
     if recipe["test_split_size"] is not None:
-        return _split(recipe, train)
-    return train, None if held_out is None else select_columns(held_out, wanted, f"{name} ({test_split})")
+        seed = recipe["seed"] if recipe["data_seed"] is None else recipe["data_seed"]
+        return (split_rows if split_by_row else split_prompts)(train, recipe["test_split_size"], seed)
+    return train, None if held_out is None else select_columns(held_out, wanted, f"{_name(recipe)} ({test_split})")
 
 
-def _split(recipe: Recipe, rows: Dataset) -> tuple[Dataset, Dataset]:
-    size, seed = recipe["test_split_size"], recipe["seed"] if recipe["data_seed"] is None else recipe["data_seed"]
-    try:
-        splits = rows.train_test_split(test_size=size if size < 1 else int(size), seed=seed)
-    except ValueError as error:
-        raise SetupError(f"`test_split_size`: {error}") from None
-    return splits["train"], splits["test"]
-
-
-def coverage_prompts(recipe: Recipe, wanted: Wanted, held_out: Any) -> list[Prompt]:
-    """From the source again, since training keeps none of the columns that a verifier may need."""
+def coverage_prompts(recipe: Recipe, wanted: Wanted, held_out: HeldOut) -> dict[str, list[Prompt]]:
+    """By the name of their set, "" for a single one. Read again, for the columns that only a verifier needs."""
     renamed = {name: column for name, column in wanted.renamed.items() if name != "rejected"}
-    if path := recipe["coverage_eval_file"]:
-        _, first = next(read_rows(Path(path).expanduser()), ("", {}))
-        renamed = {name: column for name, column in renamed.items() if find_column(column, first)}
-    if path := path or recipe["eval_file"]:
-        return prompts_in_file(path, renamed)
+
+    def gathered(rows: Rows, name: str, columns: Mapping[str, str] = renamed) -> list[Prompt]:
+        return gather_prompts(((where, without(wanted.ignored, row)) for where, row in rows), columns, name)
+
+    def in_files(files: Source) -> list[Prompt]:
+        _, first = next(read_rows(files), ("", {}))
+        present = {name: column for name, column in renamed.items() if find_column(column, first)}
+        return gathered(read_rows(files), name_of(files), present)
+
+    if sets := _named(recipe["coverage_eval_file"] or recipe["eval_file"]):
+        return {name: in_files(files) for name, files in sets.items()}
     if held_out is None:
         raise SetupError("`coverage_eval` needs prompts: set `coverage_eval_file` or `eval_file`.")
     if recipe["test_split_size"] is None:
-        return held_out_prompts(_download(recipe)[recipe["dataset_test_split"]], renamed)
-    if not recipe["train_file"]:
-        return held_out_prompts(_split(recipe, _download(recipe)[recipe["dataset_train_split"]])[1], renamed)
-    path = Path(recipe["train_file"]).expanduser()
-    numbers = Dataset.from_dict({"row": [at for at, _ in enumerate(read_rows(path))]})
-    held = set(_split(recipe, numbers)[1]["row"])
-    return gather_prompts((row for at, row in enumerate(read_rows(path)) if at in held), renamed)
+        split = _open(recipe)[recipe["dataset_test_split"]]
+        most = MOST_STREAMED_ROWS if isinstance(split, IterableDataset) else None
+        return {"": gathered(islice(rows_of(split, _name(recipe)), most), _name(recipe))}
+    if recipe["train_file"]:
+        rows = read_rows(files_in(recipe["train_file"], training=True))
+    else:
+        rows = rows_of(_open(recipe)[recipe["dataset_train_split"]], _name(recipe))
+    places = set(held_out[PLACE])
+    return {"": gathered(((where, row) for where, row in rows if where in places), "The held-out data")}
 
 
-def _download(recipe: Recipe) -> Any:
-    try:
-        if recipe["datasets"]:
-            # TRL would split without a seed, and so differently on every rank.
-            return get_dataset(replace(recipe.build(DatasetMixtureConfig), test_split_size=None))
-        return load_dataset(recipe["dataset_name"], recipe["dataset_config"], streaming=recipe["dataset_streaming"])
-    except (OSError, ValueError) as error:
-        raise SetupError(f"The data set {recipe['dataset_name'] or 'mixture'} cannot be loaded: {error}") from None
+def _named(files: Source | Mapping[str, Source] | None) -> Mapping[str, Source]:
+    return files if isinstance(files, Mapping) else {"": files} if files else {}
+
+
+def _name(recipe: Recipe) -> str:
+    return recipe["dataset_name"] or "`datasets`"
+
+
+def _open(recipe: Recipe) -> Mapping[str, Split]:
+    if recipe["dataset_name"]:
+        return open_splits(recipe["dataset_name"], recipe["dataset_config"], recipe["dataset_streaming"])
+    with explaining("mixture"):
+        # TRL would split without a seed, and so differently on every rank.
+        return get_dataset(replace(recipe.build(DatasetMixtureConfig), test_split_size=None))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from transformers import AutoTokenizer
-from trl.data_utils import is_conversational, is_conversational_from_value
+from trl.data_utils import is_conversational
 
 from ..errors import SetupError, as_setup_error, missing_extra
 from ..models import locate_model, tokenizer_source
@@ -83,7 +83,7 @@ def check_chat_template(recipe: Recipe, row: dict[str, Any]) -> None:
         raise SetupError(f"`chat_template_path`: there is no file {template}.")
     if template or "image" in row or "images" in row:
         return
-    if is_conversational(row) or is_conversational_from_value(row):
+    if is_conversational(row):
         source = recipe["model_name_or_path"]
         if not _tokenizer(recipe, source, _revision(recipe)).chat_template:
             raise SetupError(

@@ -1,22 +1,27 @@
 """Rows from a local file, with text exactly as typed. `datasets` would turn `007` into 7.0 and `NA` into None."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from pyarrow import ArrowException, parquet
+from pyarrow import ArrowException, ipc, memory_map, parquet
 
 from ..errors import SetupError
 from ..limits import LONGEST_JSON_LIST
 from ..terminal import warn_once
+from .arrow import ROWS_AT_ONCE, rows_in_table
 from .sources import Source, files_in, suffix_of
 from .tables import read_table
 from .text import read_lines
 
 # Each row comes with its place in the file, such as "train.csv, line 7".
 Rows = Iterator[tuple[str, dict[str, Any]]]
+
+
+def numbered(rows: Iterable[Mapping[str, Any]], name: str) -> Rows:
+    return ((f"{name}, row {number}", dict(row)) for number, row in enumerate(rows, start=1))
 
 
 def read_rows(source: Source) -> Rows:
@@ -34,10 +39,13 @@ def read_rows(source: Source) -> Rows:
         warn_once(f"Skipped {empty} empty row(s). The first is {first_empty}.")
 
 
-def _parquet(path: Path) -> Rows:
+def _columnar(path: Path) -> Rows:
     try:
-        rows = chain.from_iterable(batch.to_pylist() for batch in parquet.ParquetFile(path).iter_batches(1000))
-        yield from ((f"{path}, row {number}", row) for number, row in enumerate(rows, start=1))
+        if suffix_of(path) == ".parquet":
+            batches = parquet.ParquetFile(path).iter_batches(ROWS_AT_ONCE)
+        else:
+            batches = ipc.open_stream(memory_map(str(path)))
+        yield from numbered(chain.from_iterable(map(rows_in_table, batches)), str(path))
     except (OSError, ArrowException) as error:
         raise SetupError(f"{path} cannot be read: {error}") from None
 
@@ -91,5 +99,6 @@ _READERS: dict[str, Callable[[Path], Rows]] = {
     ".json": _json,
     ".csv": read_table,
     ".tsv": read_table,
-    ".parquet": _parquet,
+    ".parquet": _columnar,
+    ".arrow": _columnar,
 }

@@ -12,7 +12,7 @@ import numpy as np
 from ..errors import SetupError
 from .tables import Cell
 
-_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
+QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 _LIST = re.compile(r"""\[\s*["'{]""")
 _IN_A_CELL = re.compile(rf"""{_LIST.pattern}|\[\]$|\{{["'](text|value|aliases|answer_start)["']:""")
 
@@ -46,8 +46,8 @@ def _parsed(value: Any, where: str) -> Any:
     with suppress(ValueError):
         return json.loads(value)
     with suppress(ValueError, SyntaxError):
-        if re.fullmatch(r"\[[\s,]*\]", _QUOTED.sub("", value)):  # NumPy has no commas, and Python would join the items
-            return [ast.literal_eval(item) for item in _QUOTED.findall(value)]
+        if re.fullmatch(r"\[[\s,]*\]", QUOTED.sub("", value)):  # NumPy has no commas, and Python would join the items
+            return [ast.literal_eval(item) for item in QUOTED.findall(value)]
         if isinstance(parsed := ast.literal_eval(value), list | dict):
             return parsed
     raise SetupError(f"{where}: the list {value!r:.60} cannot be read. Write it as JSON.")

@@ -10,18 +10,21 @@ from typing import Any
 
 from ..errors import SetupError
 from ..terminal import warn_once
-from .columns import TEMPLATE_INPUTS, is_conversation
 from .files import Rows, read_rows
+from .files import numbered as numbered
+from .hub import open_split, placed_rows, rows_of
+from .layouts import TEMPLATE_INPUTS, has_turns_in_columns, standard_row
 from .lists import answer_texts, as_list
 from .names import columns_of, find_column
 from .sources import Source, name_of
 from .tables import Cell
+from .turns import is_conversation
 
 MOST_STREAMED_ROWS = 10_000
 _NUMBERS = re.compile(r"\[\s*-?\d[\d\s.,-]*\]")
 ANSWER_COLUMNS = ("answers", "answer", "solution")
 # The columns that scoring reads, under whatever letter case.
-_KNOWN = ("prompt", "messages", "completion", "chosen", "rejected", "references", "clusters", *ANSWER_COLUMNS)
+_SCORED = ("references", "clusters", *ANSWER_COLUMNS)
 
 
 @dataclass
@@ -78,8 +81,8 @@ def prompt_key(prompt: Any, template_kwargs: Mapping[str, Any] | None = None) ->
     return fingerprint([prompt, template_kwargs] if template_kwargs else prompt)
 
 
-def numbered(rows: Iterable[Mapping[str, Any]], name: str) -> Rows:
-    return ((f"{name}, row {number}", dict(row)) for number, row in enumerate(rows, start=1))
+def prompts_in_dataset(name: str, config: str | None, split: str, renamed: Mapping[str, str]) -> list[Prompt]:
+    return gather_prompts(rows_of(open_split(name, config, split), name), renamed, name)
 
 
 def prompts_in_file(source: Source, renamed: Mapping[str, str]) -> list[Prompt]:
@@ -92,8 +95,14 @@ def gather_prompts(
     """One `Prompt` for each distinct prompt, in order of appearance. `renamed` maps our column names to the user's."""
     prompts: dict[str, Prompt] = {}
     empty, first_empty = 0, ""
-    for where, row in rows:
-        prompt = read_prompt(where, row, renamed or {})
+    listed = list(rows)
+    # As in training, one row's system prompt makes conversations of all.
+    as_chat = any(
+        has_turns_in_columns(row) and is_conversation(standard_row(row, renamed or {}, where).get("prompt"))
+        for where, row in listed
+    )
+    for where, row in listed:
+        prompt = read_prompt(where, row, renamed or {}, as_chat)
         if "completion" in prompt.rows[0] and not prompt.references():
             empty, first_empty = empty + 1, first_empty or where
         if (first := prompts.setdefault(prompt.id, prompt)) is not prompt:
@@ -108,8 +117,11 @@ def gather_prompts(
 def held_out_prompts(data: Any, renamed: Mapping[str, str] | None = None) -> list[Prompt]:
     """From a data set, a list of rows or a dict of either. Of a stream, only the first rows are read."""
     parts: Any = data.values() if isinstance(data, Mapping) else [data]
-    rows = chain.from_iterable(islice(part, None if isinstance(part, Sized) else MOST_STREAMED_ROWS) for part in parts)
-    return gather_prompts(numbered(rows, "The evaluation data"), renamed)
+    rows = (
+        islice(placed_rows(part, "The evaluation data"), None if isinstance(part, Sized) else MOST_STREAMED_ROWS)
+        for part in parts
+    )
+    return gather_prompts(chain.from_iterable(rows), renamed)
 
 
 def has_conversations(prompts: Iterable[Prompt]) -> bool:
@@ -121,39 +133,29 @@ def at_most(prompts: list[Prompt], count: int | None) -> list[Prompt]:
     return sorted(prompts, key=lambda prompt: prompt.id)[:count]
 
 
-def read_prompt(where: str, row: Mapping[str, Any], renamed: Mapping[str, str]) -> Prompt:
-    named = dict(row)
-    for name in _KNOWN:
-        if source := find_column(renamed.get(name, name), row, where):
+def read_prompt(where: str, row: Mapping[str, Any], renamed: Mapping[str, str], as_chat: bool = False) -> Prompt:
+    standard = standard_row(row, renamed, where, as_chat)
+    named = {**row, **standard}  # a verifier may read any column
+    named.pop("prompt", None)
+    for name in _SCORED:
+        if name not in renamed and (source := find_column(name, row, where)):
             named[name] = row[source]
-        elif name in renamed:
-            raise SetupError(f"{where}: no column `{renamed[name]}` among {columns_of(row)}.")
-    content = named.pop("prompt", None)
+    content = standard.get("prompt")
     # A whole conversation is its own prompt, up to the assistant's last turn.
-    whole: list[Any] = next((named[key] for key in ("messages", "chosen") if is_conversation(named.get(key))), [])
+    whole = next((standard[key] for key in ("messages", "chosen") if is_conversation(standard.get(key))), [])
     if whole and not isinstance(content, list):
         if whole[-1]["role"] != "assistant":
             content = whole
         elif len(whole) > 1:
             content = whole[:-1]
-            named.setdefault("completion", whole[-1:])
-    if isinstance(content, list) and is_conversation(content):
-        content = [{key: value for key, value in turn.items() if value is not None} for turn in content]
-    elif not isinstance(content, str) or not content:
+            named["completion"] = standard.get("completion", whole[-1:])
+    if not content or not (isinstance(content, str) or is_conversation(content)):
         raise SetupError(
             f"{where}: found no prompt among {columns_of(row)}. It must be text or a list of messages, in a "
             "column named `prompt` or by `prompt_column`."
         )
-    try:
-        tools, options = (_parsed(named.get(name)) for name in TEMPLATE_INPUTS)
-        template_kwargs = {**({"tools": tools} if tools else {}), **(options or {})}
-    except (ValueError, TypeError):
-        raise SetupError(f"{where}: `tools` must be a JSON list, and `chat_template_kwargs` a JSON object.") from None
-    return Prompt(content, template_kwargs, where, [named])
-
-
-def _parsed(value: Any) -> Any:
-    return json.loads(value) if isinstance(value, str) and value else value
+    tools, options = (standard.get(name) for name in TEMPLATE_INPUTS)
+    return Prompt(content, {**({"tools": tools} if tools else {}), **(options or {})}, where, [named])
 
 
 def _response_text(response: Any) -> str:

@@ -8,7 +8,8 @@ from typing import Any
 
 from ..errors import SetupError
 from ..limits import LONGEST_ROW
-from ..terminal import warn_once
+from .quoting import uses_quoting
+from .sources import suffix_of
 from .text import read_lines
 
 SEPARATORS = ",;\t"
@@ -21,9 +22,12 @@ class Cell(str):
 def read_table(path: Path) -> Iterator[tuple[str, dict[str, Cell]]]:
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
     first = next((line for line in read_lines(path) if line.strip(f"{SEPARATORS} \n")), "")
-    separator = max(SEPARATORS, key=first.count)
+    separator = max(SEPARATORS[::-1] if suffix_of(path) == ".tsv" else SEPARATORS, key=first.count)
     spaced = first.count(f"{separator} ") == first.count(separator) > 0  # typed as `prompt, completion`
-    reader = csv.reader(read_lines(path), delimiter=separator, skipinitialspace=spaced, strict=True)
+    quoted = separator != "\t" or spaced or '"' in first or uses_quoting(path, first.count("\t"))
+    reader = csv.reader(
+        read_lines(path), delimiter=separator, skipinitialspace=spaced, strict=True, quotechar='"' if quoted else None
+    )
     header, header_at, width = list[str](), "", None
     for where, cells in _numbered(reader, path):
         if not any(cell.strip() for cell in cells):
@@ -40,10 +44,6 @@ def read_table(path: Path) -> Iterator[tuple[str, dict[str, Cell]]]:
                 )
             width = width or max(len(cells), len(header))
             _check_width(where, header, header_at, cells, width)
-            if separator == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
-                warn_once(
-                    f"{where}: a cell opens with a quote, and takes in the lines below. If they are rows, quote it."
-                )
             yield where, {name: Cell(cell) for name, cell in zip(header, cells, strict=False) if name}
 
 

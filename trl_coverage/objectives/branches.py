@@ -3,8 +3,9 @@
 A prefix is named by a 64-bit hash, so a batch is looked up alike whether it is padded or packed, on any rank.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from tempfile import TemporaryFile
 
 import numpy as np
 import torch
@@ -15,6 +16,8 @@ from .tokens import IGNORED
 
 Batch = Mapping[str, Tensor]
 
+TOKENS_AT_ONCE, HASH_RANGES = 2**20, 256
+
 
 @dataclass(frozen=True)
 class Branches:
@@ -23,17 +26,21 @@ class Branches:
 
     @classmethod
     def find(cls, batches: Callable[[], Iterable[Batch]]) -> "Branches":
-        """The first pass finds the prompts that repeat. Only their tokens are held in the second."""
+        """The first pass finds the prompts that repeat. The second sorts only their tokens, on the disk."""
         prompts, counts = np.unique(np.concatenate([_Predictions(b).prompts for b in batches()]), return_counts=True)
-        repeated, held, total = prompts[counts > 1], [], 0
-        for each in map(_Predictions, batches()):
-            held.append(np.stack([each.prefixes, each.labels])[:, _among(each.prompts, repeated)[each.sequence]])
-            total += len(each.labels)
-        prefixes, labels = np.concatenate(held, axis=1)
-        order = np.argsort(prefixes)
-        prefixes, labels = prefixes[order], labels[order]
-        found = np.unique(prefixes[1:][(prefixes[1:] == prefixes[:-1]) & (labels[1:] != labels[:-1])])
-        return cls(found, int(_among(prefixes, found).sum()) / max(total, 1))
+        repeated, total = prompts[counts > 1], 0
+
+        def of_repeated_prompts() -> Iterator[NDArray]:
+            nonlocal total
+            for each in map(_Predictions, batches()):
+                total += len(each.labels)
+                yield np.stack([each.prefixes, each.labels], axis=1)[_among(each.prompts, repeated)[each.sequence]]
+
+        found, at_branches = [], 0
+        for prefixes, labels in _in_order(of_repeated_prompts()):
+            found.append(np.unique(prefixes[1:][(prefixes[1:] == prefixes[:-1]) & (labels[1:] != labels[:-1])]))
+            at_branches += int(_among(prefixes, found[-1]).sum())
+        return cls(np.concatenate(found), at_branches / max(total, 1))
 
     def in_batch(self, batch: Batch, like: Tensor) -> Tensor:
         """As the mask of predictions `like` [B, T - 1]: which of them are made at a branch."""
@@ -50,6 +57,35 @@ class _Predictions:
         self.prefixes, self.labels = hashes[:, :-1][supervised], labels[supervised].astype(np.uint64)
         _, first, self.sequence = np.unique(owners[supervised], return_index=True, return_inverse=True)
         self.prompts = self.prefixes[first]
+
+
+def _in_order(pieces: Iterable[NDArray]) -> Iterator[NDArray]:
+    """Pairs [N, 2] sorted by their first item, a hash. They come as [2, n], one range of hashes at a time."""
+    edges = np.arange(HASH_RANGES, dtype=np.uint64) * np.uint64(2**64 // HASH_RANGES)
+    with TemporaryFile() as file:
+        runs = []  # for each sorted run, where in the file its ranges begin and end
+        for run in _joined(pieces):
+            run = run[run[:, 0].argsort()]
+            runs.append(file.tell() + run.strides[0] * np.append(run[:, 0].searchsorted(edges), len(run)))
+            file.write(run.tobytes())
+        for at in range(HASH_RANGES):
+            held = bytearray()
+            for bounds in runs:
+                file.seek(bounds[at])
+                held += file.read(bounds[at + 1] - bounds[at])
+            pairs = np.frombuffer(held, np.uint64).reshape(-1, 2)
+            yield pairs[pairs[:, 0].argsort()].T
+
+
+def _joined(pieces: Iterable[NDArray]) -> Iterator[NDArray]:
+    held, size = [], 0
+    for piece in pieces:
+        held.append(piece)
+        if (size := size + len(piece)) >= TOKENS_AT_ONCE:
+            yield np.concatenate(held)
+            held, size = [], 0
+    if size:
+        yield np.concatenate(held)
 
 
 def _hashes(batch: Batch) -> tuple[NDArray, NDArray]:

@@ -1,0 +1,188 @@
+"""A row of any layout in use (TRL's, ShareGPT's, Alpaca's or OpenAI's), in TRL's."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+from ..errors import SetupError
+from .names import columns_of, find_column, plain_name
+from .tables import Cell
+from .turns import Turn, is_conversation, parsed, standard_turns, turns_in_text
+
+Row = dict[str, Any]
+
+RESPONSES = ("completion", "chosen", "rejected")
+TEXT_OR_MESSAGES = ("prompt", *RESPONSES, "messages")
+TEMPLATE_INPUTS = ("tools", "chat_template_kwargs")
+IMAGES = ("image", "images")
+SYSTEM = ("system", "system_prompt", "system_message")
+_SHAREGPT = ("conversations", "conversation")
+_ALPACA = ("instruction", "input", "context", "output", "response", "history")
+_OPENAI = ("preferred_output", "non_preferred_output", "functions")
+_KNOWN = (*TEXT_OR_MESSAGES, *TEMPLATE_INPUTS, *SYSTEM, *_SHAREGPT, *_ALPACA, *_OPENAI)
+
+
+def standard_row(row: Mapping[str, Any], renamed: Mapping[str, str], where: str, as_chat: bool = False) -> Row:
+    """The columns that make the prompt and the responses come under TRL's names, and all others stay.
+
+    `renamed` maps our column names to the user's. With `as_chat`, a prompt and responses in plain text become turns.
+    """
+    try:
+        sources = _sources(tuple(row), tuple(renamed.items()))
+    except SetupError as error:
+        raise SetupError(f"{where}{error}") from None
+    # A data set fills in None, and pandas NaN, for a column that only other rows have.
+    found = {name: value for name, source in sources.items() if (value := row[source]) is not None and value == value}
+    _unpack_openai(found, where)
+    _read_conversations(found, where, vision=any(row.get(name) for name in IMAGES))
+    _join_alpaca(found, named=plain_name(renamed.get("prompt", "")) == "instruction")
+    _find_prompt(found)
+    with naming(where, "history"):
+        _add_earlier_turns(found, where, as_chat)
+    taken = set(sources.values())
+    return {key: value for key, value in row.items() if key not in taken and key not in sources} | found
+
+
+@contextmanager
+def naming(where: str, column: str) -> Iterator[None]:
+    """Turn a `ValueError` that continues a column's name into a whole message."""
+    try:
+        yield
+    except SetupError:
+        raise
+    except ValueError as error:
+        raise SetupError(f"{where}: `{column}` {error}") from None
+
+
+def holds(value: Any, text: str) -> bool:
+    """Whether a text, or a turn of a conversation, has `text` in it, spacing aside."""
+    if is_conversation(value):
+        return any(holds(turn.get("content"), text) for turn in value)
+    if isinstance(value, list):
+        return any(holds(part.get("text"), text) for part in value if isinstance(part, dict))
+    return isinstance(value, str) and " ".join(text.split()) in " ".join(value.split())
+
+
+def has_turns_in_columns(row: Mapping[str, Any]) -> bool:
+    """Whether it has a column that may turn plain text into a conversation."""
+    return any(plain_name(key) in (*SYSTEM, "history") for key in row)
+
+
+@lru_cache(maxsize=256)
+def _sources(keys: tuple[str, ...], renamed: tuple[tuple[str, str], ...]) -> dict[str, str]:
+    row, sources = dict.fromkeys(keys), {}
+    for name, column in renamed:
+        if (source := find_column(column, row, "")) is None:
+            raise SetupError(f": no column `{column}` among {columns_of(row)}.")
+        sources[name] = source
+    free = {key: None for key in keys if key not in sources.values()}
+    return {name: source for name in _KNOWN if (source := find_column(name, free, ""))} | sources
+
+
+def _unpack_openai(row: Row, where: str) -> None:
+    if "preferred_output" in row and "non_preferred_output" in row:
+        with naming(where, "input"):
+            if not isinstance(given := parsed(row.pop("input", None)), dict) or "messages" not in given:
+                raise ValueError("must be an object with `messages`.")
+        row.update(prompt=given["messages"], chosen=row.pop("preferred_output"))
+        row.update(rejected=row.pop("non_preferred_output"))
+        if given.get("tools"):
+            row["tools"] = given["tools"]
+
+
+def _read_conversations(row: Row, where: str, vision: bool) -> None:
+    bare_tools = "conversations" in row
+    for name in (*TEXT_OR_MESSAGES, *_SHAREGPT):
+        if isinstance(value := row.get(name), Cell | list | dict) or (value and name in ("messages", *_SHAREGPT)):
+            with naming(where, name):
+                row[name] = standard_turns(turns_in_text(value) if isinstance(value, str) else value, vision)
+    for name in _SHAREGPT:
+        if "messages" not in row and (is_conversation(row.get(name)) or row.get("conversations")):
+            row["messages"] = row.pop(name)
+    if "functions" in row and "tools" not in row and "messages" in row:
+        row["tools"], bare_tools = row.pop("functions"), True
+    for name, kind in zip(TEMPLATE_INPUTS, (list, dict), strict=True):
+        if name in row:
+            with naming(where, name):
+                if not isinstance(value := parsed(row[name] or None) or kind(), kind):
+                    raise ValueError(f"must be a JSON {'list' if kind is list else 'object'}; got {value!r:.60}.")
+            row[name] = value
+    if "tools" in row:
+        row["tools"] = [_standard_tool(tool, bare_tools) for tool in row["tools"]]
+
+
+def _standard_tool(tool: Any, bare: bool) -> Any:
+    return {"type": "function", "function": tool} if bare and isinstance(tool, dict) and "name" in tool else tool
+
+
+def _join_alpaca(row: Row, named: bool) -> None:
+    if not named:
+        if "instruction" not in row or "prompt" in row or "messages" in row:
+            return
+        row["prompt"] = row.pop("instruction")
+    if isinstance(row.get("prompt"), str):
+        more = [row.pop(name) for name in ("input", "context") if name in row]
+        texts = [each if isinstance(each, str) else json.dumps(each, ensure_ascii=False, default=str) for each in more]
+        row["prompt"] = "\n\n".join(filter(str.strip, [row["prompt"], *texts]))
+    if "completion" not in row and (answer := next((name for name in ("output", "response") if name in row), None)):
+        row["completion"] = row.pop(answer)
+
+
+def _is_whole(value: Any) -> bool:
+    return is_conversation(value) and len(value) > 1 and value[0]["role"] != "assistant"
+
+
+def _awaits_an_answer(value: Any) -> bool:
+    return is_conversation(value) and value[-1]["role"] != "assistant"
+
+
+def _find_prompt(row: Row) -> None:
+    responses = [row[name] for name in RESPONSES if name in row]
+    if _is_whole(row.get("chosen")) or (not responses and _is_whole(row.get("messages"))):
+        if isinstance(row.get("prompt"), str):
+            del row["prompt"]  # UltraChat and UltraFeedback: the conversations already begin with it
+    elif responses and "prompt" not in row and _awaits_an_answer(row.get("messages")):
+        row["prompt"] = row.pop("messages")
+
+
+def _add_earlier_turns(row: Row, where: str, as_chat: bool) -> None:
+    """Put the system prompt and the history first. Either makes plain text a conversation."""
+    openings = [name for name in ("prompt", "messages") if name in row]
+    if "prompt" not in row:
+        openings += [name for name in ("chosen", "rejected") if _is_whole(row.get(name))]
+    if not openings:
+        return
+    history = _history(row.pop("history", None))
+    column = next((name for name in SYSTEM if isinstance(row.get(name), str | list) and row[name]), "")
+    with naming(where, column):
+        system = standard_turns({"role": "system", "content": row.pop(column)})[0]["content"] if column else ""
+    if not system.strip() or holds(row[openings[0]], system):
+        system = ""
+    if "prompt" in row:
+        parts = [name for name in ("prompt", *RESPONSES) if name in row]
+        if as_chat or system or history or any(is_conversation(row[name]) for name in parts):
+            for name in parts:
+                if isinstance(row[name], str):
+                    row[name] = [_turn("user" if name == "prompt" else "assistant", row[name])]
+    for name in openings:
+        if (system or history) and is_conversation(turns := row[name]):
+            own = turns[:1] if turns[0]["role"] == "system" else []
+            if own and system:
+                raise SetupError(f"{where}: `{column}` differs from the system turn of `{name}`. Keep one of them.")
+            row[name] = [*([_turn("system", system)] if system else own), *history, *turns[len(own) :]]
+
+
+def _history(value: Any) -> list[Turn]:
+    value = standard_turns(parsed(value or None) or [])
+    if is_conversation(value):
+        return list(value)
+    pairs = value if isinstance(value, list) else [None]
+    if not all(isinstance(pair, list | tuple) and list(map(type, pair)) == [str, str] for pair in pairs):
+        raise ValueError(f"must be a list of turns, or of [question, answer] pairs; got {value!r:.60}.")
+    return [_turn(role, text) for pair in pairs for role, text in zip(("user", "assistant"), pair, strict=True)]
+
+
+def _turn(role: str, text: str) -> Turn:
+    return {"role": role, "content": str(text)}

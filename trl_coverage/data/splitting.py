@@ -1,0 +1,114 @@
+"""Holding out whole prompts."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+from datasets import Dataset
+from numpy.typing import NDArray
+from trl.data_utils import common_prefix_length
+
+from ..errors import SetupError
+from ..objectives.tokens import IGNORED
+from .hub import placed_rows
+from .layouts import IMAGES, TEMPLATE_INPUTS, Row
+from .prompts import fingerprint
+
+_SENTENCE = re.compile(r"\s*\S[^.?!\n]*[.?!\n]*")
+_WHOLE_SENTENCES = re.compile(r".*[.?!:\n]", re.DOTALL)
+
+
+def split_rows(rows: Dataset, size: float, seed: int) -> tuple[Dataset, Dataset]:
+    """`size` is a share or a number of rows."""
+    try:
+        splits = rows.train_test_split(test_size=size if size < 1 else int(size), seed=seed)
+    except ValueError as error:
+        raise SetupError(f"`test_split_size`: {error}") from None
+    return splits["train"], splits["test"]
+
+
+def split_prompts(rows: Dataset, size: float, seed: int) -> tuple[Dataset, Dataset]:
+    """The same, as nearly as whole prompts allow. Data with a single prompt is split by row."""
+    target = math.ceil(size * len(rows)) if size < 1 else int(size)
+    held = None
+    # Conversations that open alike stay together, unless so many do that the split would miss its size.
+    for groups in _groupings(rows) if target < len(rows) else ():
+        if groups.any():
+            held = _held_out(groups, target, seed)
+            if abs(held.sum() - target) <= target / 2:
+                break
+    if held is None:
+        return split_rows(rows, size, seed)
+    order = np.random.default_rng(seed).permutation(len(rows))
+    return rows.select(order[~held[order]]), rows.select(order[held[order]])
+
+
+def _held_out(groups: NDArray, target: int, seed: int) -> NDArray:
+    """Take groups in a seeded order, each if that brings the count of rows no further from the target."""
+    sizes, taken, count = np.bincount(groups), [], 0
+    for group in np.random.default_rng(seed).permutation(len(sizes)):
+        if count >= target or len(taken) == len(sizes) - 1:
+            break
+        if sizes[group] <= max(2 * (target - count), 0 if taken else sizes.min()):
+            taken.append(group)
+            count += sizes[group]
+    return np.isin(groups, taken)
+
+
+def _groupings(rows: Dataset) -> Iterable[NDArray]:
+    """Each row's group, numbered in order of appearance: by how its prompt opens, and then by all of it."""
+    implicit = "chosen" in rows.column_names and "prompt" not in rows.column_names
+    keys = zip(*(_keys(row) for _, row in placed_rows(rows, "")), strict=True)
+    for level in keys:
+        numbers: dict[str, int] = {}
+        yield np.array([numbers.setdefault(key, len(numbers)) for key in (_roots(level) if implicit else level)])
+
+
+def _keys(row: Row) -> tuple[str, str]:
+    if "input_ids" in row:
+        opening = whole = _before_the_answer(row)
+    elif "prompt" in row or "messages" in row:
+        opening, whole = _openings(row["prompt"] if "prompt" in row else _before_the_last_answer(row["messages"]))
+    elif "chosen" in row and isinstance(row["chosen"], str):
+        # Both responses may begin with the same words, so the start that they share is cut back to a sentence.
+        shared = row["chosen"][: common_prefix_length(row["chosen"], row["rejected"])]
+        first, all_whole = _SENTENCE.match(shared), _WHOLE_SENTENCES.match(shared)
+        return (first[0] if first else shared).strip(), (all_whole[0] if all_whole else shared).strip()
+    elif "chosen" in row:
+        opening, whole = _openings(_before_the_last_answer(row["chosen"]))
+    else:
+        opening = whole = [value.strip() for value in row.values() if isinstance(value, str)]
+    context = [row.get(name) for name in (*TEMPLATE_INPUTS, *IMAGES)]
+    key = fingerprint([whole, context])
+    return key if opening is whole else fingerprint([opening, context]), key
+
+
+def _openings(prompt: Any) -> tuple[Any, Any]:
+    if isinstance(prompt, str):
+        return (text := prompt.strip()), text
+    turns = [(turn["role"], str(turn.get("content")).strip(), turn.get("tool_calls")) for turn in prompt]
+    return list(takewhile(lambda turn: turn[0] != "assistant", turns)), turns
+
+
+def _before_the_last_answer(turns: list[Row]) -> list[Row]:
+    return turns[: max((at for at, turn in enumerate(turns) if turn["role"] == "assistant"), default=len(turns))]
+
+
+def _before_the_answer(row: Row) -> Any:
+    """The tokens before the first trained one, or all where there is no prompt."""
+    masks = [np.array(row[name], bool) for name in ("completion_mask", "assistant_masks") if name in row]
+    trained = np.array(row["labels"]) != IGNORED if "labels" in row else np.all(masks, axis=0)
+    length = int(np.argmax(trained))
+    return row["input_ids"][:length] if length else row["input_ids"]
+
+
+def _roots(texts: Sequence[str]) -> list[str]:
+    """For each text, the shortest one that it begins with."""
+    roots, root = {}, ""
+    for text in sorted(set(texts)):
+        root = root if root and text.startswith(root) and not text[len(root)].isalnum() else text
+        roots[text] = root
+    return [roots[text] for text in texts]
