@@ -26,7 +26,7 @@ from .dpo_startup import Startup
 from .papers import cite
 from .reference import match_reference_adapter_dtype, reference_problems, zeroed
 from .reward_columns import RewardCollator, check_rewards
-from .rows import prepare_pairs
+from .rows import prepare_pairs, with_standard_rows
 from .safeguards import Safeguards
 
 
@@ -53,6 +53,7 @@ class CalDPOTrainer(Safeguards, DefaultLoss, DPOHooks):
         if self.chose_its_loss:
             args = with_cal_dpo(args)
         refuse(dpo_problems(args))
+        kwargs = with_standard_rows(kwargs, args)
         self._calibration = settings = settings_in(args, CalibrationSettings)
         self.reward_columns = list(settings.reward_columns or [])
         if self.reward_columns:

@@ -23,7 +23,7 @@ from .arguments import default_output_dir, launch_problems, settings_in, wants_s
 from .papers import cite
 from .prompt_groups import PromptGroupSampler
 from .reweighting import Reweighting
-from .rows import prepare_sft_rows
+from .rows import prepare_sft_rows, with_standard_rows
 from .safeguards import Safeguards
 from .sft_config import CoverageSFTConfig, loss_type_of, sft_problems, unread_settings
 from .start_model import freeze_start_model
@@ -47,6 +47,7 @@ class CoverageSFTTrainer(Safeguards, SFTHooks):
         if args is None:
             args = CoverageSFTConfig(output_dir=default_output_dir(model, "SFT"))
         refuse(sft_problems(args))
+        kwargs = with_standard_rows(kwargs, args)
         loss_type = loss_type_of(args)
         objective = settings_in(args, OBJECTIVES[loss_type])
         if loss_type != "nll" and kwargs.get("compute_loss_func") is not None:

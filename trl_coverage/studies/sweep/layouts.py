@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ...data.columns import is_conversation
 from ...data.lists import as_list
 from ...data.names import columns_of, find_column, plain_name
+from ...data.turns import is_conversation
 from ...errors import SetupError
 from ...sampling.replies import is_broken_off, reply_in
 
