@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from datasets import Dataset
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, GenerationConfig
 from trl import SFTConfig, SFTTrainer
 
 from trl_coverage import CalibrationConfig, PrecisionRecallCallback, calibrate, load_calibrated, sample
@@ -158,3 +158,14 @@ def test_a_calibration_takes_the_same_format(tiny, keys, is_chat):
     assert (
         isinstance(lines("out/samples.jsonl")[1]["prompt"], list) == load_calibrated("out").prompting.as_chat == is_chat
     )
+
+
+@pytest.mark.parametrize("settings", [{}, {"peft_config": lora()}], ids=["whole", "adapter"])
+def test_a_saved_model_stops_at_the_end_of_turn_that_it_was_trained_on(settings):
+    trainer = dpo(save_tiny_model("base", BASE_TEMPLATE), [as_chat(row) for row in pairs(2)], **settings)
+    trainer.train()
+    trainer.save_model()
+    assert GenerationConfig.from_pretrained("out").eos_token_id == make_tokenizer().convert_tokens_to_ids(
+        ["<eos>", "<unk>"]
+    )
+    assert trainer.model.generation_config.eos_token_id in (0, [0])

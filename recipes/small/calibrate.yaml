@@ -7,10 +7,10 @@ eval_file: recipes/data/capitals.jsonl
 output_dir: runs/capitals
 
 # A few answered examples teach the model to answer briefly.
-as_chat: true
 num_shots: 4
 max_new_tokens: 12
 
 # A third of the cost of the default NLI model, which suits a laptop.
 nli_model: cross-encoder/nli-deberta-v3-xsmall
-max_error_rate: 0.1
+# The 20 validation questions cannot promise much less.
+max_error_rate: 0.4

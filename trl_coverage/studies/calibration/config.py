@@ -39,7 +39,7 @@ class CalibrationConfig(StudyConfig):
         "overlap", "`overlap`, `entailment`, `exact_match`, `math`, or a reward function as file.py:name."
     )
     isotonic: bool = key(False, "Have the saved calibration also rescale its confidence, by isotonic regression.")
-    max_error_rate: float | None = key(None, "Abstain so that at most this share of validation answers is wrong.")
+    max_error_rate: float | None = key(None, "Abstain so that, with 95% confidence, at most this share is wrong.")
 
     @property
     def least_length(self) -> int:
