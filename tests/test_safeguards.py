@@ -7,6 +7,7 @@ import resource
 import signal
 import zipfile
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,7 @@ from trl_coverage import RewardDriftCallback
 from trl_coverage.cli.main import main
 from trl_coverage.errors import SetupError, TrainingError
 
-from .support.commands import history, run, write_recipe
+from .support.commands import history, refusal, run, write_recipe
 from .support.data import completions, pairs, write_jsonl
 from .support.sweeps import result, sweep
 from .support.training import dpo, logged_steps, sft
@@ -212,3 +213,10 @@ def test_wandb_dying_in_the_middle_costs_no_step(tiny, wandb_folder, caplog, sto
     trainer.add_callback(At("on_step_begin", 1, lambda _: wandb.teardown()))
     trainer.train()
     assert logged_steps(trainer, "loss") == [1, 2, 3, 4] and "W&B failed" in caplog.text
+
+
+@pytest.mark.skipif(find_spec("mlflow") is not None, reason="needs a tracker that is not installed")
+def test_a_missing_tracker_is_named(tiny, training, capsys):
+    assert "`report_to: mlflow` needs" in refusal(capsys, "sft", **training, report_to="mlflow")
+    with pytest.raises(SetupError, match="mlflow"):
+        sft(tiny, completions(2), report_to="mlflow")

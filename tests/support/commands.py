@@ -25,6 +25,13 @@ def run(command, *flags, **keys):
     assert main([command, "--config", write_recipe("recipe.yaml", **keys), *flags]) == 0
 
 
+def refusal(capsys, command, *flags, **keys):
+    """What a recipe with these keys is refused with."""
+    capsys.readouterr()
+    assert main([command, "--config", write_recipe("recipe.yaml", **keys), *flags]) == 2
+    return capsys.readouterr().err.rpartition("error:")[2]
+
+
 def history(folder, key):
     state = json.loads(Path(folder, "trainer_state.json").read_text())
     return {entry["step"]: entry[key] for entry in state["log_history"] if key in entry}
