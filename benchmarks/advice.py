@@ -25,7 +25,7 @@ RATE, CANDIDATES, NEW_QUESTIONS = 0.2, 22, 20_000
 # From a question's ease, which is standard normal, to its chance of a wrong answer; and the size of a group.
 ANSWERERS = {
     "25% errors at any confidence": (lambda ease: 0.25 + 0 * ease, 1),
-    "35% errors, fewer when confident": (lambda ease: expit(-0.9 - 1.8 * ease), 1),
+    "36% errors, fewer when confident": (lambda ease: expit(-0.9 - 1.8 * ease), 1),
     "37% errors, in groups of 10": (lambda ease: expit(-0.9 - 1.8 * ease), 10),
     "5% errors": (lambda ease: expit(-3.4 - ease), 1),
     "7% errors, in groups of 10": (lambda ease: expit(-3.4 - ease), 10),

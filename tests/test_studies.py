@@ -51,7 +51,10 @@ def test_score_slopes_estimate_the_true_slope(keys, monkeypatch, prompts):
         analysis, "study_budgets", lambda *args, real=analysis.study_budgets: seen.extend(args) or real(*args)
     )
     samples = 300 if prompts == 24 else 250
-    sweep(**keys | {"num_samples": samples, "num_prompts": prompts, "slopes": "score", "batch_size": 2000})
+    sweep(
+        **keys | {"num_samples": samples, "num_prompts": prompts, "slopes": "score", "batch_size": 2000},
+        prompt_format="text",
+    )
     model, asked = (
         AutoModelForCausalLM.from_pretrained(keys["model_name_or_path"]),
         {each["prompt"] for each in lines("out/samples.jsonl")[1:]},

@@ -40,6 +40,7 @@ def _calibrate(config: CalibrationConfig, ranks: PartialState) -> dict[str, Any]
     with ranks.main_process_first():
         config, splits = read_questions(config)
         subject, judge = Subject(config, splits.prompting.as_chat, ranks), Judge(config, ranks.device)
+    judge.check([*splits.validation, *splits.test])
     for question in (*splits.fit, *splits.validation, *splits.test):
         subject.encode(question.prompt)  # one that is too long must not wait for its split's turn
 

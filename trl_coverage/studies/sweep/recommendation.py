@@ -31,7 +31,7 @@ class Advice:
 def recommend(
     temperatures: Sequence[float], selection: Measured, test: Measured, min_precision: float, junk_can_hit: bool = False
 ) -> Advice:
-    """The test split chooses nothing. It can only withdraw a choice for which it has nothing to show."""
+    """The test split chooses nothing. It can only withdraw a choice, where it has nothing to show at all."""
     if UNKNOWN_TEMPERATURE in temperatures:
         return Advice(None)
     if reason := _why_nothing_is_known(selection, min_precision, junk_can_hit):
@@ -41,10 +41,8 @@ def recommend(
     if place is None:
         unmet = f"No temperature reached a precision of {min_precision:.1%} on the selection split"
         return Advice(None, [f"{unmet}: none is recommended."])
-    if not (test.precision[:, place].any() or test.recall[:, place].any()):
-        return _uninformed(
-            f"T = {temperatures[place]:g} did best on the selection split, but got nothing right on test"
-        )
+    if not (test.precision.any() or test.recall.any()):
+        return _uninformed("No sample of the test split was right at any temperature")
     top = int((recall * (precision >= min_precision)).argmax())
     if recall[top] <= recall[place] + 1e-9:
         return Advice(place)
