@@ -13,6 +13,7 @@ from trl_coverage.cli import dpo, sft
 from trl_coverage.cli.main import main
 from trl_coverage.cli.recipe import parse_recipe
 from trl_coverage.cli.training import read_training_recipe
+from trl_coverage.cli.training_data import FileArguments
 
 from .support.commands import write_recipe
 from .support.data import as_chat, completions, write_jsonl
@@ -223,3 +224,12 @@ def test_help_lists_our_options_and_trls(capsys, command):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])
     assert {"--train_file", "--loss_type", "--lora_r"} <= set(capsys.readouterr().out.split())
+
+
+def test_a_flag_for_files_takes_one_several_or_a_mapping():
+    flags = ["--train_file", "a.jsonl", "--eval_file", '{"b": "b.jsonl"}', "--coverage_eval_file", "c.jsonl", "d.jsonl"]
+    assert parse_recipe("sft", [FileArguments], flags).values == {
+        "train_file": "a.jsonl",
+        "eval_file": {"b": "b.jsonl"},
+        "coverage_eval_file": ["c.jsonl", "d.jsonl"],
+    }

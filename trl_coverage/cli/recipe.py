@@ -64,6 +64,8 @@ def parse_recipe(command: str, kinds: Sequence[type], argv: list[str]) -> Recipe
     for key in _WITH_LINE_BREAKS & set(flags):
         typed = flags[key]
         flags[key] = typed.replace("\\n", "\n") if isinstance(typed, str) else [t.replace("\\n", "\n") for t in typed]
+    # These take one file or several, and one word may also be a mapping.
+    flags |= {key: words[0] for key, words in flags.items() if key.endswith("_file") and words[1:] == []}
     from_file = read_recipe(Path(flags.pop("config")).expanduser()) if "config" in flags else {}
 
     problems = list(_set_environment(from_file.pop("env", None) or {}))

@@ -150,7 +150,9 @@ class RunFolder(TrainerCallback):
 
     def _compare_with(self, recipe_file: Path, earlier: Record) -> None:
         """A checkpoint's weights were trained with its recipe, and its optimizer would ignore a new one."""
-        before = public_settings(yaml.safe_load(recipe_file.read_bytes()) if recipe_file.is_file() else {})
+        before: dict[str, Any] = public_settings(
+            yaml.safe_load(recipe_file.read_bytes()) if recipe_file.is_file() else {}
+        )
         differing = {key: before[key] for key, value in self._resolved().items() if before.get(key, value) != value}
         refuse([*self._changes(differing)] or self._edits(earlier))
         if lengths := {key: was for key, was in differing.items() if key in (*_LENGTHS, *_LAYOUT)}:

@@ -148,7 +148,7 @@ def _fit_and_save(trainer: Any, recipe: Recipe, folder: RunFolder) -> None:
 
 def _hub_dataset(recipe: Recipe) -> str | None:
     name = recipe["dataset_name"]
-    return name if name and not os.path.exists(name) else None
+    return name if name and re.fullmatch(r"[\w.-]+(/[\w.-]+)?", name) and not os.path.exists(name) else None
 
 
 def _training_problems(recipe: Recipe) -> Iterator[str]:

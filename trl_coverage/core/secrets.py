@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import TypeVar, cast
 
 T = TypeVar("T")
 
@@ -36,12 +36,13 @@ def public_words(command_line: Sequence[str]) -> list[str]:
 
 def public_settings(settings: T) -> T:
     """Still usable as settings: at any depth, a secret becomes None, as if it came from the environment."""
-    public: object = settings
-    if type(settings) is dict:
-        secret = [key for key, value in settings.items() if isinstance(value, str) and _KEY.fullmatch(str(key))]
-        public = {key: public_settings(value) for key, value in settings.items()} | dict.fromkeys(secret)
-    elif type(settings) is list:
-        public = [public_settings(each) for each in settings]
-    elif type(settings) is str and re.fullmatch(r"[\w+]+://\S+", settings):
-        public = public_url(settings)
-    return public  # type: ignore[return-value]
+    return cast(T, _public(settings))
+
+
+def _public(value: object) -> object:
+    if type(value) is dict:
+        secret = [key for key, each in value.items() if isinstance(each, str) and _KEY.fullmatch(str(key))]
+        return {key: _public(each) for key, each in value.items()} | dict.fromkeys(secret)
+    if type(value) is list:
+        return [*map(_public, value)]
+    return public_url(value) if type(value) is str and re.fullmatch(r"[\w+]+://\S+", value) else value
