@@ -68,6 +68,14 @@ def test_branches_are_those_of_a_plain_search(rows, on_the_left):
     assert branches.share == sum(expected) / len(expected)
 
 
+def test_branches_are_found_across_sorted_runs(monkeypatch):
+    monkeypatch.setattr("trl_coverage.objectives.branches.TOKENS_AT_ONCE", 50)
+    ids = torch.tensor([[prompt, 5, 6 + (prompt < 30) * turn, 9] for turn in (0, 1) for prompt in range(100)])
+    batches = [{"input_ids": each, "labels": each} for each in ids.split(7)]
+    branches = Branches.find(lambda: batches)
+    assert (len(branches.prefixes), branches.share) == (30, 60 / 600)
+
+
 def test_data_that_it_cannot_work_on_is_refused(tiny):
     with pytest.raises(SetupError, match="would be plain NLL"):
         sft(tiny, 2 * ROWS[:3], **SETTINGS)

@@ -67,9 +67,23 @@ def test_numbers_in_tool_calls_reach_the_tokens_as_typed():
     pairs = [{"chosen": turns, "rejected": CHAT} for turns in calls]
     pairs = load_file(write_jsonl("b.jsonl", pairs), preference_columns({}, ()))
     tokenizer = byte_tokenizer(template("qwen3"))
-    chosen = dpo(save_tiny_model("model", vocab_size=258), pairs, processing_class=tokenizer).train_dataset["chosen_ids"]
+    chosen = dpo(save_tiny_model("model", vocab_size=258), pairs, processing_class=tokenizer).train_dataset[
+        "chosen_ids"
+    ]
     for texts in (trained_text(prepared(rows, template("qwen3"))), tokenizer.decode(list(chosen))):
         assert all(json.dumps(amount) in text for amount, text in zip(amounts, texts, strict=True))
+
+
+@pytest.mark.parametrize("name", ["deepseekv3", "glm4moe"])
+def test_arguments_come_as_the_template_needs_them(name):
+    def text(arguments):
+        call = {"type": "function", "function": {"name": "f", "arguments": arguments}}
+        tokenizer = byte_tokenizer(template(name))
+        tokenizer.bos_token = "<|im_start|>"
+        rows = [{"messages": [CHAT[0], CHAT[1] | {"tool_calls": [call]}]}]
+        return trained_text(sft(make_model(vocab_size=258), rows, processing_class=tokenizer))[0]
+
+    assert "0.3" in text({"a": 0.3}) == text('{"a": 0.3}')
 
 
 def test_the_fields_that_arrow_fills_in_do_not_reach_the_tokens():

@@ -136,7 +136,7 @@ def at_most(prompts: list[Prompt], count: int | None) -> list[Prompt]:
 def read_prompt(where: str, row: Mapping[str, Any], renamed: Mapping[str, str], as_chat: bool = False) -> Prompt:
     standard = standard_row(row, renamed, where, as_chat)
     named = {**row, **standard}  # a verifier may read any column
-    named.pop("prompt", None)
+    named = {key: value for key, value in named.items() if key not in ("prompt", "history")}  # but these are `content`
     for name in _SCORED:
         if name not in renamed and (source := find_column(name, row, where)):
             named[name] = row[source]

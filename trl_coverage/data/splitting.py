@@ -34,11 +34,11 @@ def split_prompts(rows: Dataset, size: float, seed: int) -> tuple[Dataset, Datas
     """The same, as nearly as whole prompts allow. Data with a single prompt is split by row."""
     target = math.ceil(size * len(rows)) if size < 1 else int(size)
     held = None
-    # Conversations that open alike stay together, unless so many do that the split would miss its size.
+    # Conversations that open alike stay together, unless so many do that the split would be far off its size.
     for groups in _groupings(rows) if target < len(rows) else ():
         if groups.any():
             held = _held_out(groups, target, seed)
-            if abs(held.sum() - target) <= target / 2:
+            if target / 2 <= held.sum() <= max(1.5 * target, len(rows) / 4):
                 break
     if held is None:
         return split_rows(rows, size, seed)

@@ -74,6 +74,23 @@ def check_weights(turns: list[Turn]) -> None:
                 raise ValueError(f"has a turn with `{key}` {turn[key]!r}. Only 0 and 1 can be applied.")
 
 
+def with_arguments_as_text(turns: Any) -> list[Turn]:
+    """As OpenAI's API, and a few templates, want the arguments of a tool call."""
+
+    def as_text(call: Mapping[str, Any]) -> dict[str, Any]:
+        if "function" in call:
+            return {**call, "function": as_text(call["function"])}
+        arguments = call.get("arguments", {})
+        return {
+            **call,
+            "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False),
+        }
+
+    return [
+        turn | {"tool_calls": [*map(as_text, turn["tool_calls"])]} if "tool_calls" in turn else turn for turn in turns
+    ]
+
+
 def _are_turns(value: Any) -> bool:
     def is_turn(item: Any) -> bool:
         if not isinstance(item, dict):

@@ -13,6 +13,7 @@ from ..data.columns import ROW_WEIGHTS, Wanted, preference_columns, sft_columns
 from ..data.hub import PLACE, placed_rows
 from ..data.layouts import Row
 from ..data.loading import Data, standardised
+from ..data.turns import is_conversation, with_arguments_as_text
 from ..errors import SetupError
 from .length_report import report_preference_lengths, report_sft_lengths
 from .template_check import REJECTIONS, Template, conversations_in
@@ -85,10 +86,13 @@ def _checked(
         also(row, where)
 
     def check_in_passing(row: Row) -> Row:
-        template.check_accepted(row, row[PLACE])
-        check(row, row[PLACE])
+        where = row.get(PLACE, f"A row of the {name} data")
+        template.check_accepted(row, where)
+        check(row, where)
         return row
 
+    if template.needs_arguments_as_text():
+        rows = rows.map(lambda row: {key: with_arguments_as_text(row[key]) for key in row if is_conversation(row[key])})
     if isinstance(rows, IterableDataset):
         yield rows.map(check_in_passing)
         return

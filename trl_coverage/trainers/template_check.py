@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +11,7 @@ from transformers import PreTrainedTokenizerBase, ProcessorMixin
 from trl.data_utils import prepare_multimodal_messages
 
 from ..data.layouts import RESPONSES, Row
-from ..data.turns import REASONING, Turn, is_conversation, parsed
+from ..data.turns import REASONING, Turn, is_conversation, parsed, with_arguments_as_text
 from ..errors import SetupError
 from ..terminal import warn_once
 
@@ -37,6 +38,21 @@ class Template:
             turns = prepare_multimodal_messages(turns)
         options = given | (row.get("chat_template_kwargs") or {}) | options
         return self.processor.apply_chat_template(turns, tokenize=False, **options)
+
+    def needs_arguments_as_text(self) -> bool:
+        """Whether it takes a tool call's arguments only as JSON text, as DeepSeek-V3's does."""
+        call = {"type": "function", "function": {"name": "f", "arguments": {}}}
+        turns: list[Turn] = [
+            {"role": "user", "content": "a"},
+            {"role": "assistant", "content": "", "tool_calls": [call]},
+        ]
+
+        def accepts(turns: list[Turn]) -> bool:
+            with suppress(*REJECTIONS):
+                return bool(self.render(turns, {}))
+            return False
+
+        return not accepts(turns) and accepts(with_arguments_as_text(turns))
 
     def check_accepted(self, row: Row, where: str) -> None:
         try:

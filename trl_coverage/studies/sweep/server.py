@@ -13,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 from ...core.secrets import public_url
 from ...data.prompts import Prompt
+from ...data.turns import with_arguments_as_text
 from ...errors import SetupError
 from ...sampling.replies import Reply, reply_in
 from ...sampling.settings import first_stop, random_stream
@@ -184,7 +185,7 @@ class Server:
 
 
 def _conversation(prompt: Prompt) -> dict[str, Any]:
-    template, fields = dict(prompt.template_kwargs), dict[str, Any](messages=prompt.content)
+    template, fields = dict(prompt.template_kwargs), dict[str, Any](messages=with_arguments_as_text(prompt.content))
     if "tools" in template:  # shown to the model, but a call stays in the text
         fields |= {"tools": template.pop("tools"), "tool_choice": "none"}
     return fields | ({"chat_template_kwargs": template} if template else {})
