@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from datasets import Dataset, DatasetDict, IterableDataset, load_dataset, load_dataset_builder, load_from_disk
 from datasets.exceptions import DatasetsError
@@ -15,7 +15,7 @@ from .arrow import ROWS_AT_ONCE, rows_in_table
 from .files import Rows, numbered, read_rows
 from .sources import files_in, is_saved_dataset
 
-Split = Dataset | IterableDataset | list[Path]
+Split: TypeAlias = Dataset | IterableDataset | list[Path]
 
 # The column in which a loaded row names its origin, such as "train.csv, line 7".
 PLACE = "trl_coverage_place"

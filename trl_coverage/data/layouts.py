@@ -149,7 +149,7 @@ def _find_prompt(row: Row) -> None:
 
 def _add_earlier_turns(row: Row, where: str, as_chat: bool) -> None:
     """Put the system prompt and the history first. Either makes plain text a conversation."""
-    openings = [name for name in ("prompt", "messages") if name in row]
+    openings: list[str] = [name for name in ("prompt", "messages") if name in row]
     if "prompt" not in row:
         openings += [name for name in ("chosen", "rejected") if _is_whole(row.get(name))]
     if not openings:
@@ -178,7 +178,7 @@ def _history(value: Any) -> list[Turn]:
     value = standard_turns(parsed(value or None) or [])
     if is_conversation(value):
         return list(value)
-    pairs = value if isinstance(value, list) else [None]
+    pairs: list[Any] = value if isinstance(value, list) else [None]
     if not all(isinstance(pair, list | tuple) and list(map(type, pair)) == [str, str] for pair in pairs):
         raise ValueError(f"must be a list of turns, or of [question, answer] pairs; got {value!r:.60}.")
     return [_turn(role, text) for pair in pairs for role, text in zip(("user", "assistant"), pair, strict=True)]

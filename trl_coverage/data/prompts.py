@@ -18,7 +18,7 @@ from .lists import answer_texts, as_list
 from .names import columns_of, find_column
 from .sources import Source, name_of
 from .tables import Cell
-from .turns import is_conversation
+from .turns import Turn, is_conversation
 
 MOST_STREAMED_ROWS = 10_000
 _NUMBERS = re.compile(r"\[\s*-?\d[\d\s.,-]*\]")
@@ -142,7 +142,7 @@ def read_prompt(where: str, row: Mapping[str, Any], renamed: Mapping[str, str], 
             named[name] = row[source]
     content = standard.get("prompt")
     # A whole conversation is its own prompt, up to the assistant's last turn.
-    whole = next((standard[key] for key in ("messages", "chosen") if is_conversation(standard.get(key))), [])
+    whole: list[Turn] = next((standard[key] for key in ("messages", "chosen") if is_conversation(standard.get(key))), [])
     if whole and not isinstance(content, list):
         if whole[-1]["role"] != "assistant":
             content = whole
