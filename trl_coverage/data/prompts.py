@@ -142,7 +142,9 @@ def read_prompt(where: str, row: Mapping[str, Any], renamed: Mapping[str, str], 
             named[name] = row[source]
     content = standard.get("prompt")
     # A whole conversation is its own prompt, up to the assistant's last turn.
-    whole: list[Turn] = next((standard[key] for key in ("messages", "chosen") if is_conversation(standard.get(key))), [])
+    whole: list[Turn] = next(
+        (standard[key] for key in ("messages", "chosen") if is_conversation(standard.get(key))), []
+    )
     if whole and not isinstance(content, list):
         if whole[-1]["role"] != "assistant":
             content = whole

@@ -99,7 +99,9 @@ def _marked(turns: list[Turn]) -> tuple[list[Turn], dict[str, str]]:
             text = mark(name) if last or "tool_calls" not in turn else "text"
             if last and turn["role"] == "assistant" and _reasons(content):
                 text = f"<think>\n{mark(f'the reasoning of {name}')}\n</think>\n{text}"
-            turn["content"] = {"text": text} if isinstance(content, dict) else [text] if isinstance(content, list) else text
+            turn["content"] = (
+                {"text": text} if isinstance(content, dict) else [text] if isinstance(content, list) else text
+            )
         if keys := [key for key in REASONING if turn.get(key)]:
             turn |= dict.fromkeys(keys, mark(f"the reasoning of {name}") if last else "text")
         if "tool_calls" in turn:
