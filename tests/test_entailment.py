@@ -28,7 +28,9 @@ def test_a_real_model_links_paraphrases(nli):
 
 def test_what_the_nli_model_cannot_read_is_refused_or_linked_to_nothing(nli):
     entails, said = Entailment(nli), "Well, let me think about that. " * 40
-    entails.check_language([CAPITAL, "Who wrote Emma?", "π", "Beyoncé"] * 8)
+    entails.check_language([CAPITAL, "Who wrote Emma?"] * 20, ["π", "Beyoncé", "sternocleidomastoid"] * 30)
+    with pytest.raises(SetupError, match="Париж"):
+        entails.check_language([CAPITAL], ["Париж"])
     for question in ("Какая столица Франции?", "法国的首都是哪里", "Wer hat diesen berühmten Roman geschrieben?"):
         with pytest.raises(SetupError, match="cannot read the language"):
             entails.check_language([question] * 10)

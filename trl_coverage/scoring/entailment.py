@@ -52,12 +52,12 @@ class Entailment:
             )
         return model.to(self.device).eval()
 
-    def check_language(self, texts: Sequence[str]) -> None:
-        """Refuses questions, or gold answers, of which over a tenth are in a language that the model cannot read."""
-        unread = [text for text in texts if not self._vocabulary.reads(text)]
-        if len(unread) > len(texts) / 10 or self._vocabulary.is_foreign(texts):
+    def check_language(self, questions: Sequence[str], answers: Sequence[str] = ()) -> None:
+        """Refuses a language that the model cannot read. Answers may be rare terms, so only their script tells."""
+        unread = [text for text in (*questions, *answers) if not self._vocabulary.reads(text)]
+        if len(unread) > len(questions) / 10 or self._vocabulary.is_foreign(questions):
             raise SetupError(
-                f"{self.name} cannot read the language of texts such as {(unread or texts)[0]!r:.60}. Set `nli_model` "
+                f"{self.name} cannot read the language of {(unread or questions)[0]!r:.60}. Set `nli_model` "
                 f"to a multilingual one, or {_WITHOUT_NLI}."
             )
 

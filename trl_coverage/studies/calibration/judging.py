@@ -60,8 +60,8 @@ class Judge:
     def check(self, questions: Sequence[Question]) -> None:
         """Call this before sampling."""
         if self.entails:
-            self.entails.check_language([each.text for each in questions])
-            self.entails.check_language([after_reasoning(each.aliases[0]) for each in questions])
+            golds = [after_reasoning(each.aliases[0]) for each in questions]
+            self.entails.check_language([each.text for each in questions], golds)
 
     def __call__(
         self, questions: Sequence[Question], temperatures: Sequence[float], index: SampleIndex, memo: Memo
