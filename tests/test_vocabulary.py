@@ -83,6 +83,18 @@ def test_one_whose_embeddings_trl_cut_down_continues(new_end):
     assert_same_logits(sft("adapter", CHATS).model, trainer)
 
 
+@pytest.mark.parametrize("first", [{"trainer": SFTTrainer, "config": SFTConfig}, {}], ids=["sized by TRL", "by us"])
+def test_a_checkpoint_resumes_with_its_own_embeddings(first):
+    base = save_tiny_model("base", chat_template=None, **PADDED)
+    settings = {"chat_template_path": save_donor(), "save_strategy": "steps", "save_steps": 1, "max_steps": 2}
+    whole = sft(base, CHATS, peft_config=lora(), **settings, **first)
+    whole.train()
+    whole.save_model("adapter")
+    resumed = sft(base, CHATS, peft_config=lora(), resume_from_checkpoint="out/checkpoint-1", **settings)
+    resumed.train("out/checkpoint-1")
+    assert_same_logits(resumed.model, whole)
+
+
 def test_an_existing_adapter_cannot_take_new_tokens(tiny):
     with pytest.raises(SetupError, match=r"chat_template_path.*Merge"):
         sft(save_trained_adapter(tiny, "adapter"), CHATS, chat_template_path=save_donor())

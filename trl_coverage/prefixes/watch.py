@@ -41,7 +41,7 @@ class ReferenceWatch:
 
 
 def _local_shards(model: PreTrainedModel | PeftModel) -> Iterator[Tensor]:
-    trained = set(model.active_adapters) - {"ref"} if hasattr(model, "peft_config") else set()
+    trained = set(model.active_adapters) - {"ref"} if isinstance(model, PeftModel) else set()
     for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
         if trained.isdisjoint(name.split(".")):
             shard = getattr(tensor, "ds_tensor", tensor).detach()

@@ -10,7 +10,7 @@ from trl import DPOConfig, DPOTrainer
 
 from .._trl import withdraw_credit
 from ..callbacks.stored_state import restore, store
-from .checkpoints import STATE_FILE
+from ..core.run_files import STATE_FILE
 from .dpo_config import CalDPOConfig
 
 STOCK_DEFAULT = ["sigmoid"]

@@ -7,21 +7,33 @@ import copy
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from peft import PeftConfig, PeftModel
-from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments, set_seed
+from transformers import (
+    AutoTokenizer,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+    TrainerState,
+    TrainingArguments,
+    set_seed,
+)
 
 from .._trl import Call, load_model, swapped
+from ..callbacks.stored_state import restore
+from ..core.run_files import STATE_FILE
 from ..errors import SetupError
 from ..models import embedding_names, tokenizer_of, underlying
 from .adapters import load_processor, loading_kwargs
+from .checkpoints import latest_complete, step_of
 
 
 @contextmanager
 def template_adopted(args: TrainingArguments, kwargs: Call) -> Iterator[Call]:
     """Yield an SFT trainer's keywords, with `chat_template_path` applied if an adapter is to be trained."""
     path, model, adapter = getattr(args, "chat_template_path", None), kwargs["model"], kwargs.get("peft_config")
-    if path is None or os.path.isfile(path) or (adapter is None and not isinstance(model, PeftModel)):
+    trains_adapter = adapter is not None or isinstance(model, PeftModel)
+    if path is None or os.path.isfile(path) or not trains_adapter or _resumes_trls_vocabulary(args):
         yield kwargs
         return
 
@@ -45,6 +57,15 @@ def template_adopted(args: TrainingArguments, kwargs: Call) -> Iterator[Call]:
     ready = {"model": model, "processing_class": processor, "peft_config": adapter, "quantization_config": None}
     with swapped(args, chat_template_path=None, model_init_kwargs=None):
         yield kwargs | ready
+
+
+def _resumes_trls_vocabulary(args: TrainingArguments) -> bool:
+    """A checkpoint that records no origin was made when TRL sized the embeddings, and fits only those."""
+    asked = args.resume_from_checkpoint
+    checkpoint = latest_complete(Path(args.output_dir)) if asked is True else asked and Path(asked).expanduser()
+    if not checkpoint or step_of(checkpoint) is None:
+        return False
+    return not restore(TrainerState.load_from_json(checkpoint / STATE_FILE), "origin")
 
 
 def _take_tokens(tokenizer: PreTrainedTokenizerBase, donor: PreTrainedTokenizerBase) -> list[int]:
