@@ -17,7 +17,7 @@ SEEDS, VALIDATION_PROMPTS, TEST_PROMPTS, FEWEST_REFERENCES = sized(((0, 1, 2), 6
 TRAINING = {"per_device_train_batch_size": 32, "group_by_prompt": True, "warmup_steps": 5}
 START = {"learning_rate": 5e-4, "lr_scheduler_type": "constant_with_warmup", "num_train_epochs": 2, "seed": 100}
 STEPS, RATE = sized(120, 1), 3e-4
-SWEEP = {"num_samples": 8, "max_new_tokens": sized(56, 4), "batch_size": 256, "seed": 0}
+SWEEP = {"num_samples": sized(8, 4), "max_new_tokens": sized(56, 4), "batch_size": 256, "seed": 0, "num_blocks": 0}
 TEMPERATURES = (0.3, 0.5, 0.65, 0.8, 1.0)
 TRIALS = {
     "nll": grid("nll", None, [None], (RATE, 2 * RATE)),

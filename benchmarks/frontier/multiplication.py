@@ -78,7 +78,6 @@ def study(jobs, data):
         "num_samples": BUDGET,
         "max_new_tokens": TOKENS_PER_SAMPLE,
         "batch_size": 10_000,
-        **sized({}, {"num_blocks": 4}),
         "seed": 0,
     }
     task = Task(

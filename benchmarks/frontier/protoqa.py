@@ -9,7 +9,7 @@ from .training import read_rows, write_rows
 
 MODEL, SEEDS, VALIDATION_QUESTIONS, RATE = "HuggingFaceTB/SmolLM2-135M", sized((0, 1, 2), (0, 1)), sized(64, 4), 5e-4
 TRAINING = {"per_device_train_batch_size": 160, "group_by_prompt": True, "num_train_epochs": 1, "warmup_steps": 3}
-SWEEP = {"num_samples": sized(100, 8), "max_new_tokens": 6, "stop": ["\n"], "batch_size": 1200}
+SWEEP = {"num_samples": sized(100, 8), "max_new_tokens": 6, "stop": ["\n"], "batch_size": 1200, "num_blocks": 0}
 TRIALS = {
     "nll": grid("nll", None, [None], [RATE, 2 * RATE]),
     "c_div": [
