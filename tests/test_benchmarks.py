@@ -11,7 +11,7 @@ from tokenizers import ByteLevelBPETokenizer
 from transformers import AutoModelForSequenceClassification, PreTrainedTokenizerFast
 
 from .support.commands import python
-from .support.data import ROOT, as_chat, completions, pairs, write_jsonl
+from .support.data import ROOT, as_chat, pairs, write_jsonl
 from .support.models import CHAT_TEMPLATE, make_model
 
 SCRIPTS = sorted(
@@ -62,13 +62,12 @@ def save_models(folder):
 def save_data(folder):
     rng, questions = random.Random(0), [f"Question: what is {n}?\nAnswer:" for n in range(16)]
     clusters = [{"count": 3, "answers": ["b"]}, {"count": 1, "answers": ["c", "cc"]}]
-    described = [row | {"prompt": questions[at % 12]} for at, row in enumerate(completions(72))]
     words = ["red", "blue", "green", "small", "large", "old", "new", "cat", "dog", "house", "tree", "road"]
     worded = [
         {"prompt": each, "completion": " ".join(rng.sample(words, 3))} for each in questions[:10] for _ in range(88)
     ]
     files = {
-        "e2e_train": described,
+        "e2e_train": worded[::12],
         "e2e_test": [row for at, row in enumerate(worded) if at % 88 < 8],
         "squad": [{"prompt": each} for each in questions[:4]],
         "protoqa_train": [
