@@ -158,7 +158,7 @@ def _add_earlier_turns(row: Row, where: str, as_chat: bool) -> None:
     column = next((name for name in SYSTEM if isinstance(row.get(name), str | list) and row[name]), "")
     with naming(where, column):
         system = standard_turns({"role": "system", "content": row.pop(column)})[0]["content"] if column else ""
-    if not system.strip() or holds(row[openings[0]], system):
+    if not system.strip() or holds(_asked(row[openings[0]]), system):
         system = ""
     if "prompt" in row:
         parts = [name for name in ("prompt", *RESPONSES) if name in row]
@@ -172,6 +172,11 @@ def _add_earlier_turns(row: Row, where: str, as_chat: bool) -> None:
             if own and system:
                 raise SetupError(f"{where}: `{column}` differs from the system turn of `{name}`. Keep one of them.")
             row[name] = [*([_turn("system", system)] if system else own), *history, *turns[len(own) :]]
+
+
+def _asked(value: Any) -> Any:
+    """Where a system prompt may stand already."""
+    return value[:1] if is_conversation(value) else value
 
 
 def _history(value: Any) -> list[Turn]:

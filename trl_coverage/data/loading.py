@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from importlib.metadata import version
 from itertools import islice
 from typing import Any
 
@@ -111,8 +112,8 @@ def _stored(rows: Callable[[], Rows], layout: Layout, strict: bool) -> Dataset:
 
     # The cache is keyed on the content, so edited data is never served stale.
     features = Features({name: _feature(name, value) for name, value in next(read()).items()})
-    digest = hashlib.sha256(repr(features).encode())
-    for row in read():
+    digest = hashlib.sha256(repr((version("trl-coverage"), layout, strict)).encode())
+    for row in rows():
         digest.update(repr(row).encode())
     try:
         return Dataset.from_generator(
