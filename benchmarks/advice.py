@@ -8,10 +8,10 @@ import argparse
 import numpy as np
 from scipy.special import expit, logit
 
-from trl_coverage.metrics.calibration import Tally, brier, risk_coverage
-from trl_coverage.metrics.frontier import most_recall
 from trl_coverage.studies.calibration.abstention import abstention_steps, threshold_for
-from trl_coverage.studies.sweep.recommendation import Measured, recommend
+from trl_coverage.studies.calibration.figures import Tally, brier, risk_coverage
+from trl_coverage.studies.sweep.analyses.frontier.choice import most_recall
+from trl_coverage.studies.sweep.analyses.frontier.recommendation import Measured, recommend
 
 GRID, SAMPLES = [0.3, 0.5, 0.7, 0.85, 1, 1.2, 1.5], 16
 # Chances of success at each temperature: of the easy prompts, which are 60%, and of the hard ones.

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from trl_coverage.core.intervals import bootstrap
 from trl_coverage.data.files import read_rows
 from trl_coverage.data.prompts import prompt_key
-from trl_coverage.metrics.intervals import bootstrap
 from trl_coverage.scoring.entailment import Entailment
 from trl_coverage.scoring.graders import grade
 from trl_coverage.studies.calibration.prompting import bare_question

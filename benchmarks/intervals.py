@@ -9,8 +9,8 @@ from functools import cache
 
 import numpy as np
 
-from trl_coverage.metrics import intervals
-from trl_coverage.metrics.intervals import ENOUGH_OUTCOMES, ENOUGH_PROMPTS, Estimate, binomial_interval
+from trl_coverage.core import intervals
+from trl_coverage.core.intervals import ENOUGH_OUTCOMES, ENOUGH_PROMPTS, Estimate, binomial_interval
 
 PROMPTS, BLOCKS, SAMPLES = (5, 10, 20, 50, 200), 5, 16
 # Each draws one value per prompt.

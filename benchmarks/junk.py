@@ -14,6 +14,7 @@ from transformers import AutoTokenizer
 
 from trl_coverage.data.files import read_rows
 from trl_coverage.data.prompts import at_most, gather_prompts, held_out_prompts
+from trl_coverage.sampling.types import Sample
 from trl_coverage.scoring.choose import choose_scorer
 from trl_coverage.scoring.embedding import DEFAULT_EMBEDDING_MODEL
 from trl_coverage.scoring.table import score_prompts
@@ -71,8 +72,14 @@ def measure(references: Texts, good: Texts, model: str) -> dict[str, tuple[float
     prompts, figures = scorer.usable(prompts), {}
     tokens = sorted(filter(str.isalpha, AutoTokenizer.from_pretrained(model).get_vocab()))
     for kind, samples in kinds_of_samples(good, tokens).items():
-        table = score_prompts(scorer, prompts, lambda p, own=samples: [{"text": text} for text in own[str(p)]])
-        figures[kind] = tuple(np.mean([[each["precision"], each["recall"]] for each in table.values()], axis=0))
+        table = score_prompts(
+            scorer,
+            prompts,
+            lambda p, own=samples: [Sample(temperature=1, sample_index=0, text=text) for text in own[str(p)]],
+        )
+        figures[kind] = tuple(
+            np.mean([[each.figures["precision"], each.figures["recall"]] for each in table.values()], axis=0)
+        )
     return figures
 
 

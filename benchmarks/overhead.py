@@ -23,9 +23,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import SFTConfig, SFTTrainer
 
 from trl_coverage import CalDPOConfig, CalDPOTrainer, CoverageSFTConfig, CoverageSFTTrainer, RewardDriftCallback
-from trl_coverage.sampling.sampler import Sampler
-from trl_coverage.sampling.settings import Decoding, Request
+from trl_coverage.data.prompts import Prompt
+from trl_coverage.sampling.local.sampler import LocalSampler
+from trl_coverage.sampling.params import SamplingParams
 from trl_coverage.sampling.statistics import Statistics
+from trl_coverage.sampling.types import Request
 
 LOSSES = ("truncr", "c_div", "lambda_pr")
 
@@ -121,21 +123,18 @@ def sampling(options):
             "TURN's entropy": Statistics(entropy=True),
         },
     )
-    samplers = {
-        name: Sampler(model, tokenizer, Decoding(options.tokens), statistics=each) for name, each in kinds.items()
-    }
+    samplers = {name: LocalSampler(model, tokenizer, statistics=each) for name, each in kinds.items()}
     with open(options.data, encoding="utf-8") as file:
-        prompts = [samplers["none"].encode(json.loads(line)["prompt"]) for line in islice(file, 4)]
+        prompts = [Prompt(json.loads(line)["prompt"], {}, options.data) for line in islice(file, 4)]
     names, times = list(kinds), {name: [] for name in kinds}
     for turn in range(options.steps + 1):
         requests = [
-            Request(at, ids, f"{turn} {at}", t, n)
-            for at, ids in enumerate(prompts)
+            Request(at, prompt, SamplingParams(options.tokens, seed=turn, temperature=t), range(16))
+            for at, prompt in enumerate(prompts)
             for t in (0.8, 1.5)
-            for n in range(16)
         ]
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
-            times[name].append(timed(list, samplers[name].run(requests if turn else requests[:2])))
+            times[name].append(timed(list, samplers[name].draw(requests if turn else requests[:2])))
     for name in names[1:]:
         added = [each / plain - 1 for each, plain in zip(times[name][1:], times["none"][1:], strict=True)]
         print(f"{name} adds {statistics.median(added):.1%} ({min(added):.1%} to {max(added):.1%})")

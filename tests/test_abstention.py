@@ -1,16 +1,15 @@
 """Abstaining keeps its promise on new questions, and does not silence a good model."""
 
-import json
-from dataclasses import asdict
-
 import numpy as np
 import pytest
 from scipy import stats
 from sklearn.isotonic import IsotonicRegression
 
-from trl_coverage.metrics.risk import error_bounds, independent_answers
-from trl_coverage.reporting.results import STUDY, STUDY_FILE
 from trl_coverage.studies.calibration.abstention import abstention_steps, read_steps, threshold_for
+from trl_coverage.studies.calibration.result import STUDY_FILE, Step
+from trl_coverage.studies.calibration.risk import error_bounds, independent_answers
+
+from .support.data import ROOT
 
 
 def exact(wrong, answers, miss):
@@ -64,17 +63,19 @@ def test_an_isotonic_map_changes_the_thresholds_but_never_improves_a_bound():
         answered = fitted.predict(confidence) >= step.threshold - 1e-9
         assert (answered.mean(), 1 - correct[answered].mean()) == pytest.approx((step.coverage, step.error_rate))
         assert step.error_bound == bounds[answered.sum() - 1]
-    assert read_steps(json.loads(json.dumps([*map(asdict, steps)])), folder=None) == steps
+    assert read_steps([Step(**step.as_json()) for step in steps], folder=None) == steps
 
 
 def test_a_file_without_bounds_gets_them_from_its_counts(tmp_path):
     counts = [(31, 300), (5, 211), (0, 7)]
-    stored = [{"threshold": 1 - n / 300, "coverage": n / 300, "error_rate": wrong / n} for wrong, n in counts]
+    stored = [Step(threshold=1 - n / 300, coverage=n / 300, error_rate=wrong / n) for wrong, n in counts]
     steps = read_steps(stored, tmp_path)
     assert [step.error_bound for step in steps] == pytest.approx([exact(*each, 0.05 / 22 / 300) for each in counts])
     assert threshold_for(steps, 0.15) == steps[1] and threshold_for(steps, 0.02) is None
 
-    flawless = [{"threshold": 0.5, "coverage": 1.0, "error_rate": 0.0}]
+    flawless = [Step(threshold=0.5, coverage=1.0, error_rate=0.0)]
     assert threshold_for(read_steps(flawless, tmp_path), 0.5) is None, "it could be from a single question"
-    STUDY.write(tmp_path / STUDY_FILE, {"num_questions": {"validation": 300, "test": 600}, "num_test_groups": 200})
+    study = STUDY_FILE.read(ROOT / "tests/formats/v1/calibration")
+    study.num_questions, study.num_test_groups = {"validation": 300, "test": 600}, 200
+    (tmp_path / STUDY_FILE.name).write_text(STUDY_FILE.text(study))
     assert read_steps(flawless, tmp_path)[0].error_bound == pytest.approx(exact(0, 100, 0.05 / 22 / 300))

@@ -9,11 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, stats
 
-from trl_coverage.metrics import best_schedule, conditions, mixing_helps, turn_temperature, two_strata
-from trl_coverage.metrics.schedules import schedule_pass
-from trl_coverage.reporting.budget import budget_section
-from trl_coverage.studies.sweep.budget import Outcomes, study_budgets
-from trl_coverage.studies.sweep.conditions import check_conditions
+from trl_coverage.metrics import best_schedule, mixing_helps, turn_temperature, two_strata
+from trl_coverage.studies.sweep.analyses.budget import condition_tests as conditions
+from trl_coverage.studies.sweep.analyses.budget.conditions import check_conditions
+from trl_coverage.studies.sweep.analyses.budget.result import ByBudget
+from trl_coverage.studies.sweep.analyses.budget.schedules import schedule_pass
+from trl_coverage.studies.sweep.analyses.budget.section import budget_section
+from trl_coverage.studies.sweep.analyses.budget.study import Outcomes, study_budgets
 
 RISING, FALLING = {"easy": (0.6, 0.4), "hard": (0.1, 0.2)}, {"easy": (0.45, 0.12), "hard": (0.2, 0.48)}
 GRID = np.arange(11) / 10
@@ -33,7 +35,7 @@ def simulate(kinds, tasks, n, rng):
 def study(kinds, tasks, n, budgets, seed=0, grid=GRID, entropies=None):
     rng = np.random.default_rng(seed)
     halves = [Outcomes(simulate(kinds, tasks // 2, n, rng)[:, None], None, entropies, False) for _ in range(2)]
-    return study_budgets(*halves, grid.tolist(), budgets)
+    return study_budgets(*halves, grid.tolist(), budgets).as_json()
 
 
 @pytest.mark.parametrize(
@@ -68,7 +70,7 @@ def test_simulated_tasks_give_the_true_best_temperature_or_none(seed):
     # The strata cross at T = 5/6. Above it, the tasks that gain from heat are the easier ones.
     response = found["conditions"]["by_temperature"]["response"]
     assert response[:6] == ["holds"] * 6 and response[8] == "fails"
-    assert "At k = 100 the temperatures from 0 to 1 cannot be told apart." in budget_section("", "", found).findings
+    assert "At k = 100 the temperatures from 0 to 1 cannot be told apart." in budget_section(ByBudget(**found)).findings
 
 
 def test_a_collapse_at_the_hot_end_does_not_drag_the_choice_down():
@@ -85,7 +87,7 @@ def test_a_schedule_takes_the_greedy_sample_once():
 def test_every_k_equals_the_binomial_formula():
     accepted = simulate(np.array([[0.004, 0.02]]), 30, 300, np.random.default_rng(0))
     outcomes = Outcomes(accepted[:, None], None, None, False)
-    values = study_budgets(outcomes, outcomes, [0.5, 1], [1])["pass_at_k"]["value"]
+    values = study_budgets(outcomes, outcomes, [0.5, 1], [1]).pass_at_k.value
     for at, k in product(range(2), (1, 128, 129, 257, 300)):
         expected = np.mean([1 - comb(300 - c, k) / comb(300, k) for c in accepted[:, at].sum(axis=1).tolist()])
         assert values[at][k - 1] == pytest.approx(expected)
@@ -107,7 +109,7 @@ def test_the_response_is_unbiased_and_its_intervals_cover():
     grid, rng, found = np.array([0.45, 0.5, 0.7]), np.random.default_rng(0), []
     kinds = np.array([[0.1], [0.3], [0.6]]) * (1.5 - grid)
     for _ in range(150):
-        found += check_conditions(simulate(kinds, 1000, 16, rng), None, grid, [1])["response"]
+        found += check_conditions(simulate(kinds, 1000, 16, rng), None, grid, [1]).as_json()["response"]
     assert 0.92 <= np.mean([each["low"] <= -1 <= each["high"] for each in found]) <= 0.98
     for band in ([0.0, 0.05], [0.35, 0.65]):
         values = [each["value"] for each in found if each["band"] == band]
@@ -115,7 +117,9 @@ def test_the_response_is_unbiased_and_its_intervals_cover():
 
 
 def verdicts(kinds, tasks=3000, n=64, grid=GRID[::2]):
-    found = check_conditions(simulate(kinds, tasks, n, np.random.default_rng(0)), None, grid, [1, 2, min(n, 10)])
+    found = check_conditions(
+        simulate(kinds, tasks, n, np.random.default_rng(0)), None, grid, [1, 2, min(n, 10)]
+    ).as_json()
     return found["verdicts"] | {"all": found["verdict"], "shape": set(found["by_temperature"]["shape"])}
 
 

@@ -16,10 +16,9 @@ from trl_coverage import CalibrationConfig, calibrate, load_calibrated, sample
 from trl_coverage.cli.main import main
 from trl_coverage.data.prompts import gather_prompts, numbered
 from trl_coverage.errors import SetupError
-from trl_coverage.sampling import sampler
-from trl_coverage.sampling.gold import GoldWriter
-from trl_coverage.sampling.settings import Decoding
+from trl_coverage.sampling.local import sampler
 from trl_coverage.studies.calibration.fitting import gold_tokens
+from trl_coverage.studies.calibration.gold import GoldPicker
 from trl_coverage.studies.calibration.questions import split_questions
 
 from .support.commands import run, write_recipe
@@ -34,7 +33,7 @@ TOKENIZER = make_tokenizer()
 
 @pytest.fixture
 def keys(tiny, monkeypatch):
-    monkeypatch.setattr("trl_coverage.metrics.intervals.RESAMPLES", 100)
+    monkeypatch.setattr("trl_coverage.core.intervals.RESAMPLES", 100)
     return quiz_keys(str(shutil.copytree(tiny, "model")))
 
 
@@ -80,9 +79,7 @@ def test_gold_tokens_are_those_that_a_sentencepiece_chat_model_would_write(endin
 
 def test_a_templates_ending_is_set_off_from_the_answer_and_a_long_stop_string_can_end_it(tiny):
     assert splits_of({"prompt_template": "{prompt}\nanswer:"}).fit[0].completion[0] == " "
-    decoding = Decoding(4, stop=("\nquestion",))
-    writer = GoldWriter(sampler.Sampler(AutoModelForCausalLM.from_pretrained(tiny), TOKENIZER, decoding), {})
-    assert TOKENIZER.convert_ids_to_tokens(writer.endings) == ["<eos>", "\n"]
+    assert GoldPicker(TOKENIZER, ("\nquestion",), {}).stopping == set(TOKENIZER("\n")["input_ids"])
 
 
 def test_the_figures_follow_from_the_samples(keys):

@@ -10,13 +10,13 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 from torch.nn.functional import cross_entropy
 
 from trl_coverage.metrics import calibration_figures, semantic_confidence, semantic_entropy
-from trl_coverage.metrics.calibration import FIGURES, Tally
-from trl_coverage.metrics.semantic import MEASURES, ranked_answers
-from trl_coverage.metrics.temperature import fit_temperature, token_slopes
 from trl_coverage.studies.calibration.evaluation import Evaluation
+from trl_coverage.studies.calibration.figures import FIGURES, Tally
 from trl_coverage.studies.calibration.judging import Answers, Judged
 from trl_coverage.studies.calibration.rules import RULES, Rule
 from trl_coverage.studies.calibration.selection import best_loss, best_rule
+from trl_coverage.studies.calibration.semantic import MEASURES, ranked_answers
+from trl_coverage.studies.calibration.temperature import fit_temperature, token_slopes
 
 SCORES, CLUSTERS = np.log([0.8, 0.6, 0.6, 0.5, 0.4, 0.9]), [0, 0, 0, 1, 1, 2]
 WORKED = {
@@ -123,7 +123,7 @@ def test_weights_equal_repeating_the_rows():
 
 
 def test_intervals_cover_the_truth_when_questions_come_in_groups(monkeypatch):
-    monkeypatch.setattr("trl_coverage.metrics.intervals.RESAMPLES", 200)
+    monkeypatch.setattr("trl_coverage.core.intervals.RESAMPLES", 200)
     rng, groups, covered = np.random.default_rng(0), np.arange(12).repeat(20), {"grouped": [], "ignored": []}
     for _ in range(100):
         confidence = rng.choice([0.6, 0.9], size=240)

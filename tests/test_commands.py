@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 from trl_coverage.cli.main import main
-from trl_coverage.reporting.wandb_runs import lacks_login, recording
+from trl_coverage.report.wandb_runs import lacks_login, recording
 
 from .support.commands import history, python, run, write_recipe
 from .support.data import ROOT, as_chat, completions, pairs, write_jsonl

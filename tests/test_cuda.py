@@ -8,8 +8,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from trl_coverage import sample
-from trl_coverage.metrics.temperature import token_slopes
 from trl_coverage.prefixes.support import ARCHITECTURES
+from trl_coverage.studies.calibration.temperature import token_slopes
 
 from . import test_dpo_gradients as preferences
 from . import test_sft_gradients as supervised

@@ -43,7 +43,7 @@ def blocks(page, *languages):
 @pytest.fixture
 def reader(tiny, monkeypatch):
     """The files and the variables that the examples take for granted."""
-    monkeypatch.setattr("trl_coverage.metrics.intervals.RESAMPLES", 100)
+    monkeypatch.setattr("trl_coverage.core.intervals.RESAMPLES", 100)
     main(["recipes", "--copy", "bundled"])
     shutil.copytree("bundled", ".", dirs_exist_ok=True)
     for path in Path("recipes").rglob("*.yaml"):

@@ -16,8 +16,9 @@ from trl_coverage.cli.main import main
 from trl_coverage.cli.run_folder import RECORD
 from trl_coverage.cli.sft import JOB
 from trl_coverage.cli.training import read_training_recipe
+from trl_coverage.core.records import RecordFile
 from trl_coverage.errors import SetupError
-from trl_coverage.sampling.sampler import Sampler
+from trl_coverage.sampling.local.sampler import LocalSampler
 from trl_coverage.storage import Format
 
 from .support.data import ROOT
@@ -34,14 +35,16 @@ def read(path):
 @pytest.fixture(autouse=True)
 def version_1(isolated, monkeypatch):
     shutil.copytree(STORED / "v1", ".", dirs_exist_ok=True)
-    monkeypatch.setattr("trl_coverage.metrics.intervals.RESAMPLES", 100)
+    monkeypatch.setattr("trl_coverage.core.intervals.RESAMPLES", 100)
 
 
 def test_every_version_of_every_format_has_a_sample():
     modules = [
         importlib.import_module(each.name) for each in pkgutil.walk_packages(trl_coverage.__path__, "trl_coverage.")
     ]
-    formats = {value for module in modules for value in vars(module).values() if isinstance(value, Format)}
+    named = [value for module in modules for value in vars(module).values()]
+    formats = {each.form for each in named if isinstance(each, RecordFile)}
+    formats |= {each for each in named if isinstance(each, Format)}
     heads = [*map(read, STORED.rglob("*.json")), *(lines(path)[0] for path in STORED.rglob("*.jsonl"))]
     sampled = {(head["format"], head["version"]) for head in heads if "format" in head}
     assert sampled == {(each.name, version) for each in formats for version in range(1, each.version + 1)}
@@ -51,7 +54,7 @@ def test_every_version_of_every_format_has_a_sample():
 
 def test_a_sweep_and_a_calibration_go_on_from_their_stores_without_running_the_model(monkeypatch):
     before, study = result("sweep"), read("calibration/calibration_study.json")
-    monkeypatch.delattr(Sampler, "run")
+    monkeypatch.delattr(LocalSampler, "draw")
     again = sweep(**read("sweep_keys.json"))
     assert again["units"] == before["units"] and again["recommended_temperature"] == before["recommended_temperature"]
     assert calibrate(CalibrationConfig(**read("calibration_keys.json")))["answers"] == study["answers"]

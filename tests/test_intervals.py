@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from trl_coverage.metrics.intervals import bounded_means, over_blocks, over_prompts, rate_over_blocks
+from trl_coverage.core.intervals import bounded_means, over_blocks, over_prompts, rate_over_blocks
 
 from .support.data import write_jsonl
 from .support.sweeps import sweep

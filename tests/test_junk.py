@@ -9,6 +9,7 @@ from trl_coverage.errors import SetupError
 from trl_coverage.scoring import embedding
 from trl_coverage.scoring.table import score_prompts
 
+from .support.samples import as_samples
 from .test_scoring import REMARKS, TOPICS, made_up_texts, scorer_for
 
 RUSSIAN = {"Погода?": ["Сегодня весь день идёт дождь.", "Погода холодная."], "Кошка?": ["Кошка спит.", "Она дремлет."]}
@@ -23,7 +24,7 @@ def precision_against(references, model):
     assert len(prompts) == len(references)
 
     def precision(samples):
-        return np.mean([scorer.score(p, [{"text": text} for text in samples(p.content)])["precision"] for p in prompts])
+        return np.mean([scorer.score(p, as_samples(samples(p.content))).figures["precision"] for p in prompts])
 
     return precision, scorer
 
@@ -80,8 +81,8 @@ def test_reasoning_is_left_out_of_samples_and_references(minilm):
     def figures(before):
         rows = [{"prompt": p, "references": [before + text for text in own]} for p, (own, _) in texts.items()]
         scorer, prompts = scorer_for(rows, embedder=minilm)
-        table = score_prompts(scorer, prompts, lambda p: [{"text": before + text} for text in texts[p.content][1]])
-        return [[each[name] for name in ("precision", "recall", "pooled_density")] for each in table.values()]
+        table = score_prompts(scorer, prompts, lambda p: as_samples(before + text for text in texts[p.content][1]))
+        return [[each.figures[name] for name in ("precision", "recall", "pooled_density")] for each in table.values()]
 
     assert figures(thought) == figures("")
 

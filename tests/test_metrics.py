@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from prdc import compute_prdc
 from scipy import stats
 
+from trl_coverage.core.intervals import binomial_interval
 from trl_coverage.metrics import f_beta, knn_precision_recall, pass_at_k, pr_curve
-from trl_coverage.metrics.frontier import best_point, weights_at_precision
-from trl_coverage.metrics.intervals import binomial_interval
-from trl_coverage.metrics.neighbours import chance_distance, nearest_hit
-from trl_coverage.metrics.precision_recall import exact_f_scores
+from trl_coverage.scoring.neighbours import chance_distance, nearest_hit
+from trl_coverage.scoring.precision_recall import exact_f_scores
+from trl_coverage.studies.sweep.analyses.frontier.choice import best_point, weights_at_precision
 
 
 def test_worked_curve():

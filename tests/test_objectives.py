@@ -8,13 +8,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trl_coverage.metrics.drift import drift_metrics
-from trl_coverage.metrics.weights import WeightTotals
+from trl_coverage.callbacks.drift import drift_metrics
 from trl_coverage.objectives.preference import calibrated_loss, centered, fixed_rewards
 from trl_coverage.objectives.sft import OBJECTIVES, ObjectiveSettings, c_div, lambda_pr, tailr
 from trl_coverage.objectives.tokens import Tokens
 from trl_coverage.objectives.truncation import ScoreWindow, keep_highest, keep_lowest
 from trl_coverage.trainers.arguments import settings_in
+from trl_coverage.trainers.weight_totals import WeightTotals
 
 from .support import oracle
 

@@ -156,7 +156,9 @@ def test_a_stores_settings_stand_in_for_unset_keys():
 def test_a_calibration_takes_the_same_format(tiny, keys, is_chat):
     calibrate(CalibrationConfig(**quiz_keys(tiny) | {"num_prompts": 24, "group_column": None, "as_chat": None} | keys))
     assert (
-        isinstance(lines("out/samples.jsonl")[1]["prompt"], list) == load_calibrated("out").prompting.as_chat == is_chat
+        isinstance(lines("out/samples.jsonl")[1]["prompt"], list)
+        == load_calibrated("out").saved.prompting.as_chat
+        == is_chat
     )
 
 

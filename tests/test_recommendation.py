@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from trl_coverage.cli.main import main
-from trl_coverage.studies.sweep.recommendation import Measured, recommend
+from trl_coverage.studies.sweep.analyses.frontier.recommendation import Measured, recommend
 
 from .support.data import write_jsonl
 from .support.sweeps import sweep

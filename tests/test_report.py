@@ -11,7 +11,7 @@ from scipy import stats
 
 from trl_coverage.cli.demo import Size, demonstrate
 from trl_coverage.cli.main import main
-from trl_coverage.reporting.tables import DRIFT_KEYS
+from trl_coverage.studies.compare.training import DRIFT_KEYS
 from trl_coverage.studies.sweep.config import SweepConfig
 from trl_coverage.studies.sweep.run import run_sweep
 from trl_coverage.tasks.multiplication import Multiplication

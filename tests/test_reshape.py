@@ -13,11 +13,12 @@ from scipy.spatial.distance import jensenshannon
 from trl_coverage import reshape_texts, sample
 from trl_coverage.errors import SetupError
 from trl_coverage.metrics import reshape_features
-from trl_coverage.metrics.ratings import spearman
-from trl_coverage.sampling import forcing, sampler, statistics
-from trl_coverage.sampling.settings import Decoding, Request
+from trl_coverage.sampling import statistics
+from trl_coverage.sampling.local import forcing, sampler
+from trl_coverage.studies.sweep.analyses.incoherence.ratings import spearman
 
 from .support.models import make_model
+from .support.samples import request
 from .test_sampler import PROMPTS, TOKENIZER, drawn, next_logits
 
 
@@ -120,8 +121,8 @@ def test_teacher_forcing_gives_the_samplers_features_even_in_parts(monkeypatch):
 def test_the_score_is_the_slope_of_the_log_probability_and_the_entropy_is_turns(monkeypatch):
     monkeypatch.setattr(statistics, "TURN_TOKENS", 7)
     model, ids = make_model(), tuple(TOKENIZER("ab")["input_ids"])
-    drawing = sampler.Sampler(model, TOKENIZER, Decoding(5), 8, statistics.Statistics(score=True, entropy=True))
-    for each in (each for batch in drawing.run(Request(0, ids, "ab", 0.7, n) for n in range(4)) for each in batch):
+    drawing = sampler.LocalSampler(model, TOKENIZER, 8, statistics.Statistics(score=True, entropy=True))
+    for each in (each for batch in drawing.draw([request("ab", 4, 5, temperature=0.7)]) for each in batch):
         logits = torch.stack([next_logits(model, [*ids, *each.token_ids[:at]]) for at in range(len(each.token_ids))])
         t = torch.tensor(0.7, dtype=torch.float64, requires_grad=True)
         (logits / t).log_softmax(1)[range(len(logits)), each.token_ids].sum().backward()

@@ -11,12 +11,12 @@ from transformers import PreTrainedTokenizerFast
 
 from trl_coverage import sample
 from trl_coverage.errors import SetupError
-from trl_coverage.sampling.rows import Writer
-from trl_coverage.sampling.sampler import Sampler
-from trl_coverage.sampling.settings import Decoding, Request
+from trl_coverage.sampling.local.rows import TokenPicker
+from trl_coverage.sampling.local.sampler import LocalSampler
 from trl_coverage.sampling.turns import turn_end
 
 from .support.models import lora, make_model, make_tokenizer
+from .support.samples import request
 
 CHAT = [{"role": "user", "content": "ab"}]
 TURNS = "{% for m in messages %}<user>{{ m.content }}END{% endfor %}{% if add_generation_prompt %}<user>{% endif %}"
@@ -115,7 +115,7 @@ def test_no_module_gains_or_changes_an_attribute(monkeypatch, kind, fails):
 
     before, config = state(), model.generation_config.to_dict()
     if fails:
-        monkeypatch.setattr(Writer, "advance", None)
+        monkeypatch.setattr(TokenPicker, "advance", None)
         with pytest.raises(TypeError):
             sample(model, make_tokenizer(), ["ab"])
     else:
@@ -125,7 +125,7 @@ def test_no_module_gains_or_changes_an_attribute(monkeypatch, kind, fails):
 
 def test_an_abandoned_run_leaves_the_model_training():
     model = make_model().train()
-    batches = Sampler(model, make_tokenizer(), Decoding(1), 1).run(Request(0, (5, 6), "", 1.0, n) for n in range(3))
+    batches = LocalSampler(model, make_tokenizer(), 1).draw([request("bc", 3, 1)])
     next(batches)
     assert all(each.training for each in model.modules()) and torch.is_grad_enabled()
 

@@ -11,10 +11,10 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig, GenerationCon
 from trl_coverage import sample
 from trl_coverage.errors import SetupError
 from trl_coverage.prefixes.support import ARCHITECTURES
-from trl_coverage.sampling import sampler
-from trl_coverage.sampling.draw import draw_tokens
-from trl_coverage.sampling.pool import Pool
-from trl_coverage.sampling.pooled_decoder import has_plain_cache
+from trl_coverage.sampling.local import sampler
+from trl_coverage.sampling.local.draw import draw_tokens
+from trl_coverage.sampling.local.pool import Pool
+from trl_coverage.sampling.local.pooled_decoder import has_plain_cache
 
 from .support.data import as_chat
 from .support.models import make_architecture, make_model, make_tokenizer, save_tiny_model, save_trained_adapter

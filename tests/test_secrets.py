@@ -9,9 +9,9 @@ import pytest
 import wandb
 import yaml
 
+from trl_coverage.callbacks.trackers import log_media
 from trl_coverage.cli.main import main
 from trl_coverage.core.secrets import public_settings, public_words
-from trl_coverage.reporting.trackers import log_media
 
 from .support.commands import refusal, write_recipe
 from .support.data import completions

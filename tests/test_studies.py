@@ -8,8 +8,8 @@ import pytest
 from transformers import AutoModelForCausalLM
 
 from trl_coverage.cli.main import main
-from trl_coverage.metrics.reshape import PER_RESPONSE
-from trl_coverage.studies.sweep import analysis
+from trl_coverage.sampling.reshape import PER_RESPONSE
+from trl_coverage.studies.sweep.analyses.budget import analysis
 
 from .support.commands import run
 from .support.data import write_jsonl
@@ -21,7 +21,7 @@ ALONE = [{"prompt": row["prompt"]} for row in QUESTIONS]
 
 
 def test_both_studies_reach_the_terminal_the_page_the_json_and_wandb(keys, capsys, wandb_folder):
-    options = {"temperatures": [0, 0.5, 1, 2], "num_samples": 8, "reshape": True, "report_to": "wandb"}
+    options = {"temperatures": [0, 0.5, 1, 2], "num_samples": 8, "reshape": True, "turn": True, "report_to": "wandb"}
     run("sweep", **keys | options)
     printed, page = capsys.readouterr().out, Path("out/report.html").read_text()
     logged = {key.removesuffix(".path") for row in offline_runs(wandb_folder)[0].history for key in row}
@@ -117,7 +117,7 @@ def test_a_samples_file_says_what_it_cannot_give(capsys):
         for n in range(4)
     ]
     file = {"samples_file": write_jsonl("graded.jsonl", rows), "output_dir": "out"}
-    assert "needs the model's logits" in sweep(**file)["by_budget"]["turn"]["unavailable"]
+    assert "logits" in sweep(**file, turn=True)["by_budget"]["turn"]["unavailable"]
     assert "pass@5 cannot be estimated from 4" in fails(capsys, **file, budgets=[5])
     assert "is unavailable" in fails(capsys, **file, slopes="score")
     assert "Set `model_name_or_path`" in fails(capsys, **file, reshape=True)

@@ -13,8 +13,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from trl_coverage import sample
 from trl_coverage.data.prompts import prompt_key
-from trl_coverage.metrics.precision_recall import LAMBDAS
-from trl_coverage.sampling.rows import Writer
+from trl_coverage.sampling.local.rows import TokenPicker
+from trl_coverage.scoring.precision_recall import LAMBDAS
 
 from .support import toy
 from .support.commands import python, run, write_recipe
@@ -130,7 +130,7 @@ def test_four_bits(keys):
 @pytest.mark.parametrize("torn", [5, 900])
 def test_a_killed_sweep_resumes_to_the_same_result(keys, monkeypatch, capsys, torn):
     whole = sweep(**keys | {"output_dir": "whole", "batch_size": 50})
-    advance, calls = Writer.advance, iter(range(3))
+    advance, calls = TokenPicker.advance, iter(range(3))
 
     def dying(*arguments):
         if next(calls, None) is None:
@@ -138,7 +138,7 @@ def test_a_killed_sweep_resumes_to_the_same_result(keys, monkeypatch, capsys, to
         return advance(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(Writer, "advance", dying)
+        patch.setattr(TokenPicker, "advance", dying)
         sweep(**keys)
     path = Path("out/samples.jsonl")
     path.write_bytes(path.read_bytes()[:torn])

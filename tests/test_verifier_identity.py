@@ -14,7 +14,7 @@ from trl.rewards import get_soft_overlong_punishment
 
 from trl_coverage import SweepConfig
 from trl_coverage.data.prompts import held_out_prompts
-from trl_coverage.studies.sweep.scorers import scorer_for
+from trl_coverage.studies.sweep.scoring import scorer_for
 
 from .test_scoring import score
 
@@ -100,7 +100,7 @@ def test_an_edited_helper_counts_and_takes_effect_but_a_move_or_a_comment_does_n
     verdicts = [
         score({"prompt": "q"}, ["x" * 25], verifier=f"{each}/check.py:check")[0] for each in ("first", "second")
     ]
-    assert [each["precision"] for each in verdicts] == [1, 0]
+    assert [each.figures["precision"] for each in verdicts] == [1, 0]
 
 
 def test_another_process_gives_the_same_identity():

@@ -7,8 +7,8 @@ if TYPE_CHECKING:
     from .callbacks.precision_recall import PrecisionRecallCallback as PrecisionRecallCallback
     from .callbacks.reward_drift import RewardDriftCallback as RewardDriftCallback
     from .prefixes.sharing import share_prefixes as share_prefixes
-    from .sampling.forcing import reshape_texts as reshape_texts
-    from .sampling.sampler import sample as sample
+    from .sampling.local.forcing import reshape_texts as reshape_texts
+    from .sampling.sample import sample as sample
     from .studies.calibration.calibrated import load_calibrated as load_calibrated
     from .studies.calibration.config import CalibrationConfig as CalibrationConfig
     from .studies.calibration.run import calibrate as calibrate
@@ -31,9 +31,9 @@ _MODULES = {
     "SweepConfig": ".studies.sweep.config",
     "calibrate": ".studies.calibration.run",
     "load_calibrated": ".studies.calibration.calibrated",
-    "reshape_texts": ".sampling.forcing",
+    "reshape_texts": ".sampling.local.forcing",
     "run_sweep": ".studies.sweep.run",
-    "sample": ".sampling.sampler",
+    "sample": ".sampling.sample",
     "share_prefixes": ".prefixes.sharing",
 }
 

@@ -48,7 +48,7 @@ def main():
 
 def summarise(root):
     """Tables and a figure for each finished study."""
-    from trl_coverage.reporting.plotting import picture
+    from trl_coverage.report.plotting import picture
 
     from . import figures, tables
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from trl_coverage.errors import TrainingError
-from trl_coverage.metrics.frontier import weights_at_precision
+from trl_coverage.studies.sweep.analyses.frontier.choice import weights_at_precision
 from trl_coverage.studies.sweep.config import SweepConfig
 from trl_coverage.studies.sweep.run import run_sweep
 

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from trl_coverage.callbacks.reward_drift import DEFAULT_THRESHOLD
-from trl_coverage.reporting.plotting import COLOURS, MARKERS
+from trl_coverage.report.plotting import COLOURS, MARKERS
 
 from .multiplication import BUDGET
 from .tables import grouped, recall_by_budget

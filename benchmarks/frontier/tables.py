@@ -4,7 +4,7 @@ from itertools import groupby
 
 import numpy as np
 
-from trl_coverage.metrics.intervals import t_interval
+from trl_coverage.core.intervals import t_interval
 
 from .coverage import recall_at
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,17 +10,19 @@ from accelerate.utils import broadcast_object_list
 from transformers import Trainer
 
 from .. import _trl
-from ..data.prompts import Prompt, has_conversations
+from ..data.prompts import Prompt
 from ..errors import refuse
 from ..models import tokenizer_of
 from ..modes import keeping_random_state
 from ..ranks import from_every_replica, replica_position
+from ..sampling.grid import grid_problems
 from ..sampling.length import WORKING_ROOM, default_length
-from ..sampling.prompting import FormatChoice, choose_format, in_format, with_open_block
-from ..sampling.sampler import Sampler, share_of
-from ..sampling.settings import Decoding, Request, grid_problems, stop_strings
+from ..sampling.local.sampler import LocalSampler, Share, encode_prompt
+from ..sampling.params import SamplingParams, stop_strings
+from ..sampling.prompting import FormatChoice, choose_format, in_format
 from ..sampling.statistics import Statistics
-from ..scoring.base import Scores
+from ..sampling.types import Request, Sample
+from ..scoring.base import PromptScores
 from ..scoring.choose import choose_scorer
 from ..scoring.table import figure_names, score_prompts
 from ..scoring.verified import VerifierScorer
@@ -33,8 +35,8 @@ LEAST_LENGTH = 64
 @dataclass
 class Measurement:
     figures: dict[str, float]  # means over prompts
-    samples: dict[str, list[dict[str, Any]]]  # by prompt id
-    scores: dict[str, Scores]  # by prompt id; on the first rank only
+    samples: dict[str, list[Sample]]  # by prompt id
+    scores: dict[str, PromptScores]  # by prompt id; on the first rank only
 
 
 class CoverageMeter:
@@ -54,11 +56,11 @@ class SetMeter:
         length = settings.coverage_max_new_tokens or (
             WORKING_ROOM if settings.coverage_verifier == "math" else LEAST_LENGTH
         )
-        self.decoding = Decoding(length, stop_strings(settings.coverage_stop or ()), seed)
+        self.params = SamplingParams(length, stop_strings(settings.coverage_stop), seed)
         self.statistics = Statistics(reshape=settings.coverage_leakage)
         refuse(
             [*settings.coverage_problems()]
-            or [*self.decoding.problems(), *grid_problems([self.temperature], self.num_samples)]
+            or [*self.params.problems(), *grid_problems([self.temperature], self.num_samples)]
         )
         with keeping_random_state():
             self.scorer = choose_scorer(
@@ -81,19 +83,14 @@ class SetMeter:
         )
         seen = [in_format(prompt, choice.target) for prompt in self.prompts]
         if self.settings.coverage_max_new_tokens is None:
-            length = default_length(seen, self.decoding.max_new_tokens, tokenizer, trainer.model.config)
-            self.decoding = replace(self.decoding, max_new_tokens=length)
-        sampler, self.chat = Sampler(trainer.model, trainer.processing_class, self.decoding), has_conversations(seen)
-        self.encoded = [sampler.encode(prompt.content, prompt.template_kwargs) for prompt in seen]
-        return f"{choice.describe(self.prompts)} A sample has at most {self.decoding.max_new_tokens} tokens."
-
-    def requests(self, sampler: Sampler) -> list[Request]:
-        """The same random streams at every measurement, so that only the model changes between two."""
-        return [
-            Request(at, self.encoded[at], self.prompts[at].id, self.temperature, n)
-            for at in sampler.order(self.encoded)
-            for n in range(self.num_samples)
-        ]
+            length = default_length(seen, self.params.max_new_tokens, tokenizer, trainer.model.config)
+            self.params = replace(self.params, max_new_tokens=length)
+        for prompt in seen:
+            encode_prompt(trainer.processing_class, trainer.model.config, prompt, self.params.max_new_tokens)
+        # The same random streams at every measurement, so that only the model changes between two.
+        params = self.params.at(self.temperature)
+        self.requests = [Request(at, prompt, params, range(self.num_samples)) for at, prompt in enumerate(seen)]
+        return f"{choice.describe(self.prompts)} A sample has at most {self.params.max_new_tokens} tokens."
 
     def measure(self, trainer: Any) -> Measurement:
         """Every rank must call this. All get the same figures."""
@@ -103,25 +100,25 @@ class SetMeter:
                 if isinstance(self.scorer, VerifierScorer):
                     self.scorer.start_over(trainer.state)
                 scores = score_prompts(self.scorer, self.prompts, lambda prompt: samples[prompt.id])
-        means = {name: float(np.mean([s[name] for s in scores.values() if name in s])) for name in figure_names(scores)}
+        means = {
+            name: float(np.mean([s.figures[name] for s in scores.values() if name in s.figures]))
+            for name in figure_names(scores)
+        }
         if self.statistics:
-            means |= _leakage_and_width([sample["statistics"] for each in samples.values() for sample in each])
+            means |= _leakage_and_width([sample.statistics for each in samples.values() for sample in each])
         return Measurement(broadcast_object_list([means])[0], samples, scores)
 
-    def _sample(self, trainer: Any) -> dict[str, list[dict[str, Any]]]:
+    def _sample(self, trainer: Any) -> dict[str, list[Sample]]:
         replica, replicas = (0, 1) if _trl.must_sample_in_step(trainer) else replica_position(trainer)
         with _trl.model_for_sampling(trainer) as model, trainer.accelerator.autocast():
             batch_size = trainer.args.per_device_eval_batch_size * min(self.num_samples, 8)
-            sampler = Sampler(
-                model, trainer.processing_class, self.decoding, batch_size, self.statistics, chat=self.chat
-            )
-            requests = share_of(self.requests(sampler), replica, replicas, self.num_samples)
-            mine = [sample for batch in sampler.run(requests) for sample in batch]
+            share = Share(replica, replicas, self.num_samples)
+            sampler = LocalSampler(model, trainer.processing_class, batch_size, self.statistics, share)
+            mine = [sample for batch in sampler.draw(self.requests) for sample in batch]
         everyone = [sample for share in from_every_replica(trainer, mine)[:replicas] for sample in share]
         samples = defaultdict(list)
         for sample in sorted(everyone, key=lambda sample: sample.sample_index):
-            whole = with_open_block(sample, self.encoded[sample.prompt_index], sampler.tokenizer)
-            samples[self.prompts[sample.prompt_index].id].append(asdict(whole))
+            samples[self.prompts[sample.prompt_index].id].append(sample)
         return samples
 
 

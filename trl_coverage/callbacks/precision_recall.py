@@ -12,13 +12,13 @@ from ..core.prompt_format import PromptFormat
 from ..data.prompts import Prompt, held_out_prompts
 from ..errors import SetupError
 from ..models import tokenizer_of
-from ..reporting.trackers import before_the_summary, is_run_summary, log_media, log_scalars, shield_from_wandb
 from ..scoring.base import recall_of
 from ..scoring.embedding import DEFAULT_EMBEDDING_MODEL
 from ..scoring.verifiers import Verifier
 from ..terminal import printable
 from .coverage_meter import CoverageMeter, Measurement, SetMeter
 from .precision_recall_settings import CoverageEvalSettings
+from .trackers import before_the_summary, is_run_summary, log_media, log_scalars, shield_from_wandb
 
 TABLE_PROMPTS, TABLE_SAMPLES = 16, 8
 _DEFAULTS = CoverageEvalSettings()
@@ -134,12 +134,12 @@ class PrecisionRecallCallback(TrainerCallback):
 
     def _tell(self, name: str, measurement: Measurement, seconds: float) -> None:
         meter, self._spent = self.meters[name], self._spent + seconds
-        tokens = sum(len(sample["token_ids"]) for samples in measurement.samples.values() for sample in samples)
+        tokens = sum(len(sample.token_ids) for samples in measurement.samples.values() for sample in samples)
         cost = f"{len(meter.prompts)} prompts x {meter.num_samples} samples, {tokens} tokens, {seconds:.1f} s"
         if self._began is not None and self.trainer.is_in_train:
             cost += f"; {self._spent / (time.perf_counter() - self._began):.0%} of the run so far"
         meanings = meter.scorer.describe(meter.num_samples)
-        lines = [f"{figure.capitalize()} is {text}." for figure, text in meanings.items()]
+        lines = [f"{figure.capitalize()} is {text}." for figure, text in meanings._asdict().items()]
         if left_out := len(meter.prompts) - len(measurement.scores):
             lines.append(f"The verifier gave None for {left_out} of {len(meter.prompts)} prompts, which are left out.")
         new = [line for line in [self._choices[name], *lines, *meter.scorer.notes()] if line not in self._told]
@@ -149,12 +149,12 @@ class PrecisionRecallCallback(TrainerCallback):
 
 def _media(meter: SetMeter, measurement: Measurement, prefix: str) -> dict[str, Any]:
     rows = [
-        [str(prompt), sample["text"], scores["accepted"][at] if "accepted" in scores else None]
+        [str(prompt), sample.text, None if scores.accepted is None else bool(scores.accepted[at])]
         for prompt in meter.prompts[:TABLE_PROMPTS]
         if (scores := measurement.scores.get(prompt.id)) is not None
         for at, sample in enumerate(measurement.samples[prompt.id][:TABLE_SAMPLES])
     ]
-    if curves := [scores["curve"] for scores in measurement.scores.values() if "curve" in scores]:
+    if curves := [scores.curve for scores in measurement.scores.values() if scores.curve is not None]:
         precision = meter.scorer.curve(np.mean(curves, axis=0))
         axes, points = ["recall", "precision"], np.column_stack([recall_of(precision), precision]).tolist()
     else:

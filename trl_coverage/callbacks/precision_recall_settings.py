@@ -4,8 +4,8 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 
+from ..core.keys import count_problems
 from ..core.prompt_format import PROMPT_FORMATS, PromptFormat
-from ..sampling.settings import count_problems
 from ..scoring.choose import KINDS
 from ..scoring.embedding import DEFAULT_EMBEDDING_MODEL
 

@@ -12,18 +12,11 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 from trl import DPOTrainer
 
 from ..errors import SetupError, refuse
-from ..metrics.drift import drift_metrics
-from ..reporting.trackers import (
-    before_the_summary,
-    is_run_summary,
-    log_media,
-    log_scalars,
-    shield_from_wandb,
-    wandb_run,
-)
-from ..reporting.wandb_runs import despite_wandb
+from ..report.wandb_runs import despite_wandb
+from .drift import drift_metrics
 from .probe import Probe, probed_sets
 from .stored_state import restore, store
+from .trackers import before_the_summary, is_run_summary, log_media, log_scalars, shield_from_wandb, wandb_run
 
 logger = logging.getLogger(__name__)
 

@@ -2,15 +2,15 @@
 
 from accelerate import PartialState
 
-from ..reporting.to_folder import CALIBRATION_PICTURES
 from ..studies.calibration.config import CalibrationConfig
 from ..studies.calibration.run import calibrate
+from ..studies.calibration.section import PICTURES
 from .study import folder_for_report, present, read_study_recipe
 
 
 def run(argv: list[str]) -> None:
     config = read_study_recipe("calibrate", CalibrationConfig, argv)
-    with folder_for_report(config, CALIBRATION_PICTURES):
+    with folder_for_report(config, PICTURES):
         if calibrate(config):
             present(config, f"\nTo answer with it: trl_coverage.load_calibrated({str(config.folder)!r})\n")
     PartialState().destroy_process_group()

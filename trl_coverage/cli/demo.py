@@ -13,12 +13,14 @@ from ..core.output_folder import OutputFolder
 from ..core.run_files import MODEL_FILES
 from ..core.signals import never_deferring
 from ..errors import SetupError
-from ..reporting.report import build_report
-from ..reporting.results import SWEEP_FILE, read_runs
-from ..reporting.to_folder import SWEEP_PICTURES, refuse_report_clashes, write_report
-from ..reporting.to_terminal import print_report
+from ..report.to_folder import refuse_report_clashes, write_report
+from ..report.to_terminal import print_report
+from ..studies.compare.report import build_report
+from ..studies.compare.runs import read_runs
+from ..studies.sweep.analyses import PICTURES
 from ..studies.sweep.config import SweepConfig
 from ..studies.sweep.run import run_sweep
+from ..studies.sweep.types import SWEEP_FILE
 from ..tasks.multiplication import END, PROMPT, TOKENS_PER_SAMPLE, Multiplication
 from ..trainers.sft import CoverageSFTTrainer
 from ..trainers.sft_config import CoverageSFTConfig
@@ -60,10 +62,10 @@ def demonstrate(folder: Path, seed: int, size: Size) -> None:
     with output.locked():
         if not output.own(_MARKER) and output.foreign("[!.]*"):
             raise SetupError(f"{folder} is neither empty nor an earlier demo. Choose another `--output_dir`.")
-        refuse_report_clashes(folder, SWEEP_PICTURES)
+        refuse_report_clashes(folder, PICTURES)
         for name in ("start", *BRANCHES):
             OutputFolder(folder / "models" / name, "training").refuse_clashes(*MODEL_FILES)
-            OutputFolder(folder / "sweeps" / name, "study").refuse_clashes(SWEEP_FILE, "generation_config.json")
+            OutputFolder(folder / "sweeps" / name, "study").refuse_clashes(SWEEP_FILE.name, "generation_config.json")
         _demonstrate(output, seed, size)
 
 

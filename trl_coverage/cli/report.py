@@ -4,10 +4,11 @@ import argparse
 from pathlib import Path
 
 from ..errors import SetupError, refuse
-from ..reporting.report import build_report
-from ..reporting.results import RUN_FILES, read_runs
-from ..reporting.to_folder import write_report
-from ..reporting.to_terminal import print_report
+from ..report.to_folder import write_report
+from ..report.to_terminal import print_report
+from ..studies.compare.report import build_report
+from ..studies.compare.runs import read_runs
+from ..studies.output import RUN_FILES
 
 
 def run(argv: list[str]) -> None:
@@ -41,6 +42,6 @@ def run(argv: list[str]) -> None:
     print_report(report)
     print(f"Report: {page}")
     if options.report_to == "wandb":
-        from ..reporting.to_wandb import log_report  # which imports TRL
+        from ..report.to_wandb import log_report  # which imports TRL
 
         log_report(report, options.output_dir)

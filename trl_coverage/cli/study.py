@@ -6,11 +6,11 @@ from typing import TypeVar
 
 from ..errors import refuse
 from ..ranks import held_by_first_rank, on_first_rank
-from ..reporting.report import build_report
-from ..reporting.results import read_runs
-from ..reporting.to_folder import refuse_report_clashes, write_report
-from ..reporting.to_terminal import print_report
-from ..reporting.to_wandb import log_report
+from ..report.to_folder import refuse_report_clashes, write_report
+from ..report.to_terminal import print_report
+from ..report.to_wandb import log_report
+from ..studies.compare.report import build_report
+from ..studies.compare.runs import read_runs
 from ..studies.config import StudyConfig
 from ..studies.output import study_files
 from ..studies.setup import join_ranks

@@ -2,7 +2,7 @@
 
 from accelerate import PartialState
 
-from ..reporting.to_folder import SWEEP_PICTURES
+from ..studies.sweep.analyses import PICTURES
 from ..studies.sweep.config import SweepConfig
 from ..studies.sweep.run import run_sweep
 from ..studies.sweep.serving import SERVING_FILE
@@ -11,7 +11,7 @@ from .study import folder_for_report, present, read_study_recipe
 
 def run(argv: list[str]) -> None:
     config = read_study_recipe("sweep", SweepConfig, argv)
-    with folder_for_report(config, SWEEP_PICTURES):
+    with folder_for_report(config, PICTURES):
         if result := run_sweep(config):
             serving = f"\nTo serve the recommended setting, use {config.folder / SERVING_FILE}, or in vLLM:\n"
             present(config, f"{serving}  {result['vllm']}\n" if result["vllm"] else "")

@@ -17,13 +17,13 @@ from trl import DatasetMixtureConfig, ModelConfig, ScriptArguments, get_peft_con
 from .._trl import leave_out_of_ddp, swapped
 from ..callbacks.coverage_meter import CoverageMeter
 from ..callbacks.precision_recall import PrecisionRecallCallback
+from ..callbacks.trackers import missing_trackers
 from ..core.run_files import RECIPE_NAME
 from ..core.signals import deferring_signals
 from ..data.columns import Wanted
 from ..errors import SetupError, as_setup_error, did_you_mean, missing_extra, refuse
 from ..ranks import has_accelerator, held_by_first_rank
-from ..reporting.trackers import missing_trackers
-from ..reporting.wandb_runs import recording
+from ..report.wandb_runs import recording
 from ..trainers.arguments import cpu_defaults, launcher_says
 from .recipe import Recipe, parse_recipe
 from .run_folder import RunFolder, output_of

@@ -26,6 +26,8 @@ ANSWER_COLUMNS = ("answers", "answer", "solution")
 # The columns that scoring reads, under whatever letter case.
 _SCORED = ("references", "clusters", *ANSWER_COLUMNS)
 
+Content = str | list[dict]  # text, or a conversation
+
 
 @dataclass
 class Prompt:

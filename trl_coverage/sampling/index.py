@@ -4,14 +4,11 @@ import errno
 import hashlib
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import NamedTuple
 
-from .replies import is_broken_off
-
-UNKNOWN_TEMPERATURE = -1.0  # of samples that were saved without one
-_KEPT = ("text", "token_ids", "logprob", "finish_reason", "correct", "statistics", "rating")
+from .types import Sample
 
 # A store holds a sample twice if it was drawn again, for more statistics or beside a copy of its file.
 _REDRAWN = """
@@ -37,41 +34,44 @@ FROM (SELECT *, row_number() OVER (PARTITION BY prompt, temperature, text ORDER 
 """
 
 
+class LooseSample(NamedTuple):
+    prompt_id: str
+    sample: Sample
+    number: float | None  # as its file gives it
+    stored: bool  # from a store of ours, where a number names one sample
+
+
 class SampleIndex:
     def __init__(self) -> None:
         self._db = sqlite3.connect("")  # on disk, and deleted when closed
         self._db.execute("CREATE TABLE samples (prompt, temperature, n, record, UNIQUE (prompt, temperature, n))")
         self._db.create_function("shuffled", 1, _digest)
 
-    def add(self, records: Iterable[Mapping[str, Any]], replace: bool = False) -> None:
-        """Each record has `prompt_id`, `temperature` and `sample_index`. By default the first of its kind stays."""
-        rows = (
-            (r["prompt_id"], r["temperature"], r["sample_index"], _kept(r))
-            for r in records
-            if not is_broken_off(r.get("finish_reason", "unsaid"))
-        )
+    def add(self, samples: Iterable[tuple[str, Sample]], replace: bool = False) -> None:
+        """Each comes with its prompt's id. By default the first of its kind stays."""
+        rows = ((prompt_id, each.temperature, each.sample_index, _packed(each)) for prompt_id, each in samples)
         with self._writing():
             self._db.executemany(
                 f"INSERT OR {'REPLACE' if replace else 'IGNORE'} INTO samples VALUES (?, ?, ?, ?)", rows
             )
 
-    def add_in_any_order(self, records: Iterable[Mapping[str, Any]]) -> str | None:
-        """Numbers them from 0: by `sample_index` where they have one, and else by a shuffle of their texts.
+    def add_in_any_order(self, samples: Iterable[LooseSample]) -> str | None:
+        """Numbers them from 0: by the numbers that they have, and else by a shuffle of their texts.
 
-        Records that are `stored` come from a store of ours, where a number names one sample. Returns a prompt for
-        which it names two.
+        Returns a prompt for which a store's number names two samples.
         """
         rows = (
             (
-                *(r["prompt_id"], r["temperature"], r.get("sample_index"), r["stored"]),
-                *(
-                    len(measured := r.get("statistics", {})),
-                    measured.get("reshape_top_k"),
-                    _digest(r["text"]),
-                    _kept(r),
-                ),
+                prompt_id,
+                s.temperature,
+                number,
+                stored,
+                len(s.statistics),
+                s.statistics.get("reshape_top_k"),
+                _digest(s.text),
+                _packed(s),
             )
-            for r in records
+            for prompt_id, s, number, stored in samples
         )
         with self._writing():
             self._db.execute("CREATE TABLE loose (prompt, temperature, given, stored, measured, top_k, text, record)")
@@ -86,18 +86,19 @@ class SampleIndex:
         rows = self._db.execute("SELECT prompt, temperature, count(*) FROM samples GROUP BY 1, 2 ORDER BY 1, 2")
         return {(prompt_id, temperature): count for prompt_id, temperature, count in rows}
 
-    def missing(self, prompt_id: str, temperature: float, count: int) -> list[int]:
+    def missing(self, prompt_id: str, temperature: float, count: int) -> Sequence[int]:
         """Which of the first `count` samples are not here."""
         have = {n for (n,) in self._select("n", prompt_id, temperature, 0, count)}
-        return [n for n in range(count) if n not in have]
+        return [n for n in range(count) if n not in have] if have else range(count)
 
-    def read(self, prompt_id: str, temperature: float, start: int, end: int) -> list[dict[str, Any]]:
-        return [json.loads(record) for (record,) in self._select("record", prompt_id, temperature, start, end)]
+    def read(self, prompt_id: str, temperature: float, start: int, end: int) -> list[Sample]:
+        rows = self._select("n, record", prompt_id, temperature, start, end)
+        return [Sample(temperature=temperature, sample_index=n, **json.loads(record)) for n, record in rows]
 
     def close(self) -> None:
         self._db.close()
 
-    def _select(self, column: str, *where: Any) -> sqlite3.Cursor:
+    def _select(self, column: str, *where: str | float) -> sqlite3.Cursor:
         query = f"SELECT {column} FROM samples WHERE prompt = ? AND temperature = ? AND n >= ? AND n < ? ORDER BY n"
         return self._db.execute(query, where)
 
@@ -112,8 +113,8 @@ class SampleIndex:
             raise OSError(errno.ENOSPC, f"A temporary file could not be written, in TMPDIR ({error})") from error
 
 
-def _kept(record: Mapping[str, Any]) -> str:
-    return json.dumps({key: record[key] for key in _KEPT if key in record})
+def _packed(sample: Sample) -> str:
+    return json.dumps(sample.contents())
 
 
 def _digest(text: str) -> bytes:

@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os.path import commonprefix
 
 from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 
 from ..core.prompt_format import PromptFormat
-from ..core.reasoning import after_reasoning, left_open
 from ..data.prompts import Prompt
 from ..errors import SetupError
-from .settings import Sample
 
 _HOW = {"chat": "through its chat template", "text": "as plain text", None: "as they are typed"}
 _QUESTION = {"role": "user", "content": "QUESTION"}
@@ -82,16 +80,6 @@ def is_rendered(text: str, tokenizer: PreTrainedTokenizerBase) -> bool:
         return False
     between = commonprefix([each.partition(_QUESTION["content"])[2] for each in (asked, answered)]).strip()  # noqa: RUF071
     return bool(between) and between in text
-
-
-def with_open_block(sample: Sample, prompt_ids: Sequence[int], tokenizer: PreTrainedTokenizerBase) -> Sample:
-    """A sample that never leaves the reasoning block which its prompt opened must not pass for an answer."""
-    opening = left_open(tokenizer.decode(prompt_ids[-16:]))
-    return (
-        replace(sample, text=opening + sample.text)
-        if opening and not after_reasoning(opening + sample.text)
-        else sample
-    )
 
 
 def _fits_text(prompt: Prompt) -> bool:

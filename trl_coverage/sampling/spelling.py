@@ -1,15 +1,21 @@
 """The text that tokens spell, and where a stop string ends it."""
 
-from typing import Any
+from collections.abc import Sequence
+
+from transformers import PreTrainedTokenizerBase
 
 from ..core.reasoning import MARKERS
-from .settings import first_stop
+
+
+def first_stop(text: str, stop: Sequence[str]) -> int | None:
+    """Where the first stop string begins."""
+    return min((at for each in stop if (at := text.find(each)) >= 0), default=None)
 
 
 class Spelling:
     """Special tokens are no part of the text, but for those that mark reasoning. A stop string may hold any."""
 
-    def __init__(self, tokenizer: Any, stop: tuple[str, ...] = ()) -> None:
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, stop: tuple[str, ...] = ()) -> None:
         self.tokenizer = tokenizer
         self._hidden: dict[int, str] = {
             token: added.content

@@ -1,16 +1,16 @@
 """What the sampler can measure while it draws, since the logits are gone afterwards."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..metrics.reshape import SIGNAL, per_response, tokens_seen
-from .settings import count_problems
+from ..core.keys import count_problems
+from .reshape import SIGNAL, per_response, tokens_seen
+from .types import Sample
 
 TURN_TOKENS = 1000
 
@@ -27,17 +27,25 @@ class Statistics:
     def __bool__(self) -> bool:
         return self.reshape or self.score or self.entropy
 
+    def __or__(self, other: "Statistics") -> "Statistics":
+        return Statistics(**{name: asked or getattr(other, name) for name, asked in vars(self).items()})
+
     def problems(self) -> Iterator[str]:
         if self.reshape_top_k is not None:
             yield from count_problems("reshape_top_k", self.reshape_top_k, 2, ", or None for the whole vocabulary")
         if self.reshape_top_k is not None and not self.reshape:
             yield "`reshape_top_k` needs `reshape: true`."
 
-    def are_in(self, record: Mapping[str, Any]) -> bool:
-        """Whether a stored sample holds what was asked for. The entropy is never worth drawing one again."""
-        has = record.get("statistics") or {}
+    def are_in(self, sample: Sample) -> bool:
+        """Whether a stored sample holds what was asked for."""
+        has = sample.statistics
         reshaped = SIGNAL in has and has.get("reshape_top_k") == self.reshape_top_k
-        return not record["temperature"] or ((reshaped or not self.reshape) and ("score" in has or not self.score))
+        lacks = [
+            self.reshape and not reshaped,
+            self.score and "score" not in has,
+            self.entropy and "turn_entropy" not in has,
+        ]
+        return not sample.temperature or not any(lacks)
 
     def per_token(self, logits: Tensor, temperatures: Tensor, source: Tensor, tokens: Tensor) -> NDArray:
         """[B, columns] for `tokens` [B], each drawn from its `source` among `logits` [D, V] and `temperatures` [D]."""

@@ -1,41 +1,147 @@
-"""Samples on disk."""
+"""Samples on disk. A store draws only what it lacks."""
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import asdict, dataclass, fields
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Self
 
+from accelerate import PartialState
+from pydantic import TypeAdapter
+from tqdm import tqdm
+
+from ..core.prompt_format import PromptFormat
+from ..data.prompts import Prompt
+from ..errors import refuse
 from ..journal import Journal
 from ..storage import Format, replacing
+from .grid import total_problems
+from .index import SampleIndex
+from .params import SamplingParams
+from .prompting import in_format
+from .replies import is_broken_off
+from .statistics import NO_STATISTICS, Statistics
+from .types import ModelIdentity, Request, Sample, Sampler, ServedIdentity
 
 SAMPLES = Format("trl_coverage.samples", 1)
+_SAMPLE_FIELDS = {each.name for each in fields(Sample)}
 
 
-def is_header(record: Mapping[str, Any]) -> bool:
-    return record.get("format") == SAMPLES.name
+@dataclass(frozen=True)
+class Provenance:
+    """How a store's samples were drawn. Its header holds this, as one flat mapping."""
+
+    identity: ModelIdentity | ServedIdentity
+    params: SamplingParams  # each sample has its own temperature
+    prompt_format: PromptFormat | None = None  # where the model did not get the prompts as typed
+
+    @classmethod
+    def in_header(cls, settings: Mapping[str, object]) -> Self | None:
+        """None for texts that a model has only read."""
+        flat = {"identity": settings, "params": settings, "prompt_format": settings.get("prompt_format")}
+        return TypeAdapter(cls).validate_python(flat) if "max_new_tokens" in settings else None
+
+    def header(self) -> dict[str, object]:
+        params = {name: value for name, value in asdict(self.params).items() if name != "temperature"}
+        return asdict(self.identity) | params | {"prompt_format": self.prompt_format}
 
 
-def sample_store(folder: Path, settings: Mapping[str, Any]) -> Journal:
-    return Journal(folder, "samples", SAMPLES, settings)
+class SampleStore:
+    """Opening it refuses samples that were drawn in another way, or deletes them if told to. All ranks take part."""
+
+    def __init__(
+        self,
+        folder: Path,
+        provenance: Provenance,
+        index: SampleIndex,
+        statistics: Statistics = NO_STATISTICS,
+        overwrite: bool = False,
+    ) -> None:
+        self.provenance, self.index, self.statistics, self.ranks = provenance, index, statistics, PartialState()
+        self.journal = _journal(folder, provenance.header())
+        if overwrite and self.ranks.is_main_process:
+            self.journal.clear()
+        self._catch_up()
+
+    def fill(self, sampler: Sampler, prompts: Sequence[Prompt], counts: Mapping[float, int]) -> None:
+        """Afterwards the index holds, of each prompt, that many samples at each temperature."""
+        ranks, wanted = self.ranks, len(prompts) * sum(counts.values())
+        refuse(total_problems(wanted))
+        seen = (in_format(prompt, self.provenance.prompt_format) for prompt in prompts)
+        grid = {self.provenance.params.at(t): count for t, count in counts.items()}
+        requests = [
+            Request(at, prompt, params, missing)
+            for at, prompt in enumerate(seen)
+            for params, count in grid.items()
+            if (missing := self.index.missing(prompt.id, params.temperature, count))
+        ]
+        lacking, folder = sum(len(request.sample_indices) for request in requests), self.journal.folder
+        ranks.print(f"{wanted - lacking} of {wanted} samples are already in {folder}; drawing {lacking}.", flush=True)
+        if not lacking:
+            return
+        batches = sampler.draw(requests)
+        first = next(batches, [])  # a sampler that fails at once leaves no store to bind the next try to its settings
+        progress = tqdm(total=lacking, desc="Sampling", unit=" samples", disable=not ranks.is_main_process)
+        with self.journal.appending(ranks.process_index) as write, progress:
+            for batch in chain([first], batches):
+                write(line_of(prompts[sample.prompt_index], sample) for sample in batch)
+                progress.update(min(len(batch) * ranks.num_processes, lacking - progress.n))
+        self._catch_up()
+
+    def _catch_up(self) -> None:
+        self.ranks.wait_for_everyone()
+        self.index.add(each for each in samples_in(self.journal.new_records()) if self.statistics.are_in(each[1]))
+        self.ranks.wait_for_everyone()  # all have seen the same store before any writes to it
 
 
-def stored_settings(folder: Path) -> dict[str, Any]:
-    """What the store's header says, or nothing where there is none. Opening the store deals with a damaged one."""
-    for path in sample_store(folder, {}).files():
+def line_of(prompt: Prompt, sample: Sample) -> dict[str, object]:
+    place = {"temperature": sample.temperature, "sample_index": sample.sample_index}
+    return {"prompt_id": prompt.id, "prompt": prompt.content, **prompt.template_columns(), **place, **sample.contents()}
+
+
+def samples_in(lines: Iterable[dict]) -> Iterator[tuple[str, Sample]]:
+    """Each with its prompt's id. A reply that a server broke off is no sample."""
+    for line in lines:
+        if not is_broken_off(line.get("finish_reason", "unsaid")):
+            yield line["prompt_id"], Sample(**{name: line[name] for name in line.keys() & _SAMPLE_FIELDS})
+
+
+def is_header(line: Mapping[str, object]) -> bool:
+    return line.get("format") == SAMPLES.name
+
+
+def store_files(folder: Path) -> list[Path]:
+    return _journal(folder, {}).files()
+
+
+@dataclass(frozen=True)
+class Stored:
+    provenance: Provenance
+    prompts_are_text: bool  # going by the first
+
+
+def stored_in(folder: Path) -> Stored | None:
+    """None where the folder has no samples yet. Opening the store deals with a damaged one."""
+    for path in store_files(folder):
         with path.open("rb") as file, suppress(ValueError):
-            if isinstance(header := json.loads(file.readline()), dict) and is_header(header):
-                SAMPLES.check(path, header)
-                return header["settings"]
-    return {}
+            header, first = (json.loads(file.readline()) for _ in range(2))
+            if isinstance(header, dict) and is_header(header) and (found := Provenance.in_header(header["settings"])):
+                return Stored(found, isinstance(first["prompt"], str))
+    return None
 
 
 def add_setting(folder: Path, name: str, value: str) -> None:
     """To the header of a store that one process drew, before the setting was known."""
-    path = sample_store(folder, {}).files()[0]
+    path = store_files(folder)[0]
     with replacing(path) as new, path.open("rb") as old:
         header = json.loads(old.readline())
         header["settings"][name] = value
         new.write(json.dumps(header).encode() + b"\n")
         shutil.copyfileobj(old, new)
+
+
+def _journal(folder: Path, settings: Mapping[str, object]) -> Journal:
+    return Journal(folder, "samples", SAMPLES, settings)

@@ -1,9 +1,9 @@
-"""Where a chat template ends the assistant's turn."""
+"""Where a sample ends: at an end token, or where the chat template ends the assistant's turn."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from jinja2 import TemplateError
+from transformers import GenerationConfig, PreTrainedTokenizerBase
 
 from ..models import tokenizer_of
 
@@ -16,11 +16,23 @@ class TurnEnd:
     stop: tuple[str, ...] = ()  # for a template that has no token for it, such as "\nUser:"
 
 
-def end_of_turn_token(processor: Any) -> int | None:
+def end_tokens(
+    generation_config: GenerationConfig, tokenizer: PreTrainedTokenizerBase, chat: bool = False
+) -> list[int]:
+    """The generation config's, and the tokenizer's: training ends completions with it, and adapters save no config.
+
+    A reply to a conversation also ends where the chat template ends a turn.
+    """
+    listed = generation_config.eos_token_id
+    ids = [*(listed if isinstance(listed, list | tuple) else [listed]), tokenizer_of(tokenizer).eos_token_id]
+    return sorted({token for token in ids if token is not None}.union(turn_end(tokenizer).tokens if chat else ()))
+
+
+def end_of_turn_token(processor: PreTrainedTokenizerBase) -> int | None:
     return next(iter(turn_end(processor).tokens), None)
 
 
-def turn_end(processor: Any) -> TurnEnd:
+def turn_end(processor: PreTrainedTokenizerBase) -> TurnEnd:
     """Read from what follows a reply, both as the last turn and as an earlier one: templates differ in either."""
     if not processor.chat_template:
         return TurnEnd()
@@ -50,7 +62,7 @@ def _between(text: str, start: str, end: str) -> str:
     return text.partition(start)[2].partition(end)[0]
 
 
-def _rendered(processor: Any, turns: list[dict[str, str]]) -> str:
+def _rendered(processor: PreTrainedTokenizerBase, turns: list[dict[str, str]]) -> str:
     """Some templates need a system turn, and some need typed content."""
     for chat in (turns, [{"role": "system", "content": "(rules)"}, *turns]):
         for form in (chat, [turn | {"content": [{"type": "text", "text": turn["content"]}]} for turn in chat]):

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from ..data.lists import answer_texts, as_list
 from ..data.prompts import Prompt, at_most
 from ..errors import SetupError
-from ..metrics.precision_recall import LAMBDAS, exact_f_scores, pr_curve
-from .base import RULES_VERSION, Samples, Scorer, Scores
+from .base import RULES_VERSION, Meanings, PromptScores, Samples, Scorer
 from .normalise import normalise, without_currency
+from .precision_recall import LAMBDAS, exact_f_scores, pr_curve
 
 IDEAL_DRAWS = 50
 
@@ -40,28 +40,22 @@ class AnswerScorer(Scorer):
         self._references = {prompt.id: _reference(prompt) for prompt in prompts}
         return at_most(prompts, most)
 
-    def score(self, prompt: Prompt, samples: Samples) -> Scores:
+    def score(self, prompt: Prompt, samples: Samples) -> PromptScores:
         reference = self._references[prompt.id]
         p, unmatched = reference.mass, len(reference.mass) - 1
-        cluster_of = {text: reference.cluster(normalise(text)) for text in {sample["text"] for sample in samples}}
-        clusters = np.array([cluster_of[sample["text"]] for sample in samples])
+        cluster_of = {text: reference.cluster(normalise(text)) for text in {sample.text for sample in samples}}
+        clusters = np.array([cluster_of[sample.text] for sample in samples])
         q = np.bincount(clusters, minlength=len(p)) / len(samples)
         if (prompt.id, len(samples)) not in self._ideal:
             self._ideal[prompt.id, len(samples)] = _ideal(p, len(samples))
-        return {
-            "precision": float((clusters != unmatched).mean()),
-            "recall": min(float(p[q > 0].sum()), 1.0),
-            **exact_f_scores(p, q),
-            **self._ideal[prompt.id, len(samples)],
-            "curve": pr_curve(p, q, LAMBDAS)[0],
-            "accepted": (clusters != unmatched).tolist(),
-        }
+        hits = {"precision": float((clusters != unmatched).mean()), "recall": min(float(p[q > 0].sum()), 1.0)}
+        figures = hits | exact_f_scores(p, q) | self._ideal[prompt.id, len(samples)]
+        return PromptScores(figures, clusters != unmatched, pr_curve(p, q, LAMBDAS)[0])
 
-    def describe(self, budget: int) -> dict[str, str]:
-        return {
-            "precision": "the share of samples that match a reference answer",
-            "recall": f"the reference mass that {budget} samples reach",
-        }
+    def describe(self, budget: int) -> Meanings:
+        return Meanings(
+            "the share of samples that match a reference answer", f"the reference mass that {budget} samples reach"
+        )
 
     def notes(self) -> list[str]:
         return [

@@ -1,36 +1,51 @@
 """What the three ways of scoring have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..data.prompts import Prompt, at_most
-from ..metrics.precision_recall import LAMBDAS
+from ..sampling.types import Sample
+from .precision_recall import LAMBDAS
 
 # Raise it when a change alters a verdict, so that earlier sweeps do not compare and memoised verdicts are not reused.
 RULES_VERSION = 2
 
-# A sample is a mapping with `text`, and perhaps `token_ids`, `finish_reason` and `correct`.
-Samples = Sequence[Mapping[str, Any]]
-Scores = dict[str, Any]  # one prompt's figures. `curve` holds an array, and `accepted` one flag per sample.
+Samples = Sequence[Sample]
+ReadSamples = Callable[[Prompt], Samples]
+
+
+@dataclass
+class PromptScores:
+    figures: dict[str, float]
+    accepted: NDArray | None = None  # one flag per sample
+    curve: NDArray | None = None  # whatever the scorer's `curve` needs the mean of
+
+
+class Meanings(NamedTuple):
+    """What each means under a scorer, for people."""
+
+    precision: str
+    recall: str
 
 
 class Scorer(ABC):
     kind: str
-    settings: Any = None  # whatever else decides the figures
+    settings: object = None  # whatever else decides the figures
 
     def usable(self, prompts: list[Prompt], most: int | None = None) -> list[Prompt]:
         """At most `most` of the prompts that can be scored. Call this once, before sampling."""
         return at_most(prompts, most)
 
     @abstractmethod
-    def score(self, prompt: Prompt, samples: Samples) -> Scores | None:
+    def score(self, prompt: Prompt, samples: Samples) -> PromptScores | None:
         """None leaves the prompt out."""
 
-    def score_pooled(self, prompts: Sequence[Prompt], read: Any) -> dict[str, Scores]:
+    def score_pooled(self, prompts: Sequence[Prompt], read: ReadSamples) -> dict[str, PromptScores]:
         """Figures that need all prompts at once, by prompt id. `read` gives a prompt's samples."""
         return {}
 
@@ -39,8 +54,7 @@ class Scorer(ABC):
         return mean
 
     @abstractmethod
-    def describe(self, budget: int) -> dict[str, str]:
-        """What `precision` and `recall` mean here, for people."""
+    def describe(self, budget: int) -> Meanings: ...
 
     def notes(self) -> list[str]:
         """What a reader of the figures must know."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
-from ..metrics.neighbours import SAME_VECTOR, chance_distance, nearest_hit
+from .neighbours import SAME_VECTOR, chance_distance, nearest_hit
 
 NONSENSE_CHANCE = 0.02
 OTHER_PROMPTS_CHANCE = 0.04

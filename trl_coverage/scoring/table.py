@@ -1,9 +1,9 @@
 """Scoring one set of samples per prompt."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from ..data.prompts import Prompt
-from .base import Samples, Scorer, Scores
+from .base import PromptScores, ReadSamples, Scorer
 
 # Our reasons for a sample's end, and those of common servers.
 _WAS_CUT_OFF = dict.fromkeys(("length", "max_tokens"), True) | dict.fromkeys(
@@ -11,23 +11,22 @@ _WAS_CUT_OFF = dict.fromkeys(("length", "max_tokens"), True) | dict.fromkeys(
 )
 
 
-def score_prompts(scorer: Scorer, prompts: Sequence[Prompt], read: Callable[[Prompt], Samples]) -> dict[str, Scores]:
+def score_prompts(scorer: Scorer, prompts: Sequence[Prompt], read: ReadSamples) -> dict[str, PromptScores]:
     """Scores by prompt id. A prompt that the scorer leaves out is absent."""
     table = {}
     for prompt in prompts:
         samples = read(prompt)
         scores = scorer.score(prompt, samples)
         if scores is not None:
-            reasons = [str(sample.get("finish_reason")).lower() for sample in samples]
+            reasons = [str(sample.finish_reason).lower() for sample in samples]
             if set(reasons) <= _WAS_CUT_OFF.keys():
-                scores["cut_off"] = sum(_WAS_CUT_OFF[reason] for reason in reasons) / len(samples)
+                scores.figures["cut_off"] = sum(_WAS_CUT_OFF[reason] for reason in reasons) / len(samples)
             table[prompt.id] = scores
     for prompt_id, pooled in scorer.score_pooled(prompts, read).items():
-        table[prompt_id] |= pooled
+        table[prompt_id].figures |= pooled.figures
+        table[prompt_id].curve = pooled.curve
     return table
 
 
-def figure_names(table: dict[str, Scores]) -> list[str]:
-    """The scores that are plain numbers."""
-    names = dict.fromkeys(name for scores in table.values() for name in scores)
-    return [name for name in names if name not in ("curve", "accepted")]
+def figure_names(table: dict[str, PromptScores]) -> list[str]:
+    return list(dict.fromkeys(name for scores in table.values() for name in scores.figures))

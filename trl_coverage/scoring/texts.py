@@ -4,7 +4,6 @@ import random
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import compress, islice
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +12,11 @@ from ..core.reasoning import after_reasoning
 from ..data.prompts import Prompt, at_most, fingerprint
 from ..errors import SetupError
 from ..limits import MOST_REFERENCE_TEXTS
-from ..metrics.neighbours import cluster_memberships, knn_precision_recall, reduce_together
-from ..metrics.precision_recall import LAMBDAS, pr_curve
-from .base import RULES_VERSION, Samples, Scorer, Scores
+from .base import RULES_VERSION, Meanings, PromptScores, ReadSamples, Samples, Scorer
 from .embedding import Embedder
+from .neighbours import cluster_memberships, knn_precision_recall, reduce_together
 from .nonsense import Nonsense, Standard
+from .precision_recall import LAMBDAS, pr_curve
 from .references import References
 
 POOLED_K = 4
@@ -52,8 +51,8 @@ class TextScorer(Scorer):
         self.settings = [RULES_VERSION, self.embed.identity(), fingerprint(self._texts)]
         return prompts
 
-    def score(self, prompt: Prompt, samples: Samples) -> Scores:
-        texts = [_answer(sample["text"]) for sample in samples]
+    def score(self, prompt: Prompt, samples: Samples) -> PromptScores:
+        texts = [_answer(sample.text) for sample in samples]
         references, drawn = self._references_from(prompt.id, 0), self.embed(texts)
         if len(self._drawn) < MOST_POOLED_POINTS:
             self._drawn[prompt.id] = texts[:MOST_POOLED_PER_PROMPT], drawn[:MOST_POOLED_PER_PROMPT].copy()
@@ -63,13 +62,13 @@ class TextScorer(Scorer):
         near = references.are_near(drawn)
         near[:held] |= rest.are_near(drawn[:held])
         sound = self._sound(prompt.id, texts, near)
-        scores: Scores = references.figures("", drawn, sound)
+        scores = references.figures("", drawn, sound)
         if held and len(rest.counts) > 1:
             scores |= rest.figures("human_", self._reference_vectors(prompt.id)[:held], np.ones(held, dtype=bool))
             scores |= rest.figures("like_for_like_", drawn[:held], sound[:held])
-        return scores
+        return PromptScores(scores)
 
-    def score_pooled(self, prompts: Sequence[Prompt], read: Any) -> dict[str, Scores]:
+    def score_pooled(self, prompts: Sequence[Prompt], read: ReadSamples) -> dict[str, PromptScores]:
         owners: list[str] = []
         texts, vectors = [], []
         known = {text: vector for each in self._drawn.values() for text, vector in zip(*each, strict=True)}
@@ -80,7 +79,7 @@ class TextScorer(Scorer):
             if len(owners) + count > MOST_POOLED_POINTS:
                 break
             owners += [prompt.id] * count
-            texts += [_answer(sample["text"]) for sample in samples[:count]]
+            texts += [_answer(sample.text) for sample in samples[:count]]
             vectors.append(self._reference_vectors(prompt.id)[:count])
         if len(owners) <= POOLED_K:
             return {}
@@ -94,25 +93,32 @@ class TextScorer(Scorer):
             "pooled_recall": knn.in_a_sample_ball,
             "pooled_density": knn.balls_per_sample / POOLED_K,
             "pooled_coverage": knn.holds_a_sample,
-            "curve": np.stack(np.split(histograms, 2), axis=1),
         }
-        owner = np.array(owners)
-        return {each: {name: at[owner == each].mean(axis=0) for name, at in points.items()} for each in set(owners)}
+        curves, own = (
+            np.stack(np.split(histograms, 2), axis=1),
+            {each: np.array(owners) == each for each in set(owners)},
+        )
+        return {
+            each: PromptScores(
+                {name: float(of[at].mean()) for name, of in points.items()}, curve=curves[at].mean(axis=0)
+            )
+            for each, at in own.items()
+        }
 
     def curve(self, mean: NDArray) -> NDArray:
         reference, generated = mean
         return pr_curve(reference, generated, LAMBDAS)[0].mean(axis=0)
 
-    def describe(self, budget: int) -> dict[str, str]:
+    def describe(self, budget: int) -> Meanings:
         if self._single == len(self._texts):
-            return {
-                "precision": "the share of samples nearer to their prompt's reference than other prompts' are",
-                "recall": f"the share of prompts where one of {budget} samples comes that near",
-            }
-        return {
-            "precision": "the share of samples inside the ball of one of their prompt's references",
-            "recall": f"the reference mass that {budget} samples hit as their nearest reference",
-        }
+            return Meanings(
+                "the share of samples nearer to their prompt's reference than other prompts' are",
+                f"the share of prompts where one of {budget} samples comes that near",
+            )
+        return Meanings(
+            "the share of samples inside the ball of one of their prompt's references",
+            f"the reference mass that {budget} samples hit as their nearest reference",
+        )
 
     def notes(self) -> list[str]:
         notes = {

@@ -4,13 +4,14 @@ import asyncio
 import inspect
 import math
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+
+import numpy as np
 
 from ..data.prompts import ANSWER_COLUMNS, Prompt, at_most, fingerprint
 from ..errors import SetupError
-from ..metrics.precision_recall import pass_at_k
-from .base import RULES_VERSION, Samples, Scorer, Scores
+from .base import RULES_VERSION, Meanings, PromptScores, Samples, Scorer
 from .identity import identity_of
+from .precision_recall import pass_at_k
 from .verifiers import BUILT_IN, Verifier
 
 PAPERS_BUDGET = 100
@@ -27,7 +28,7 @@ class VerifierScorer(Scorer):
         self._identity = ""
         self.start_over(trainer_state=None)
 
-    def start_over(self, trainer_state: Any) -> None:
+    def start_over(self, trainer_state: object) -> None:
         self.trainer_state = trainer_state
         self.judged = self.raised = self.accepted = 0
         self._first_error = ""
@@ -48,22 +49,22 @@ class VerifierScorer(Scorer):
             built_in = self.verifier in BUILT_IN.values()
             self._identity = f"{self.verifier.__name__} {RULES_VERSION}" if built_in else identity_of(self.verifier)
 
-    def score(self, prompt: Prompt, samples: Samples) -> Scores | None:
-        rewards: list[Any] = self._rewards(prompt, samples) if self.verifier else [each["correct"] for each in samples]
-        if any(reward is None or math.isnan(reward) for reward in rewards):
+    def score(self, prompt: Prompt, samples: Samples) -> PromptScores | None:
+        given = self._rewards(prompt, samples) if self.verifier else [each.correct for each in samples]
+        if len(rewards := [each for each in given if each is not None and not math.isnan(each)]) < len(given):
             return None
         accepted = [reward if isinstance(reward, bool) else reward >= self.threshold for reward in rewards]
         n, c = len(accepted), sum(accepted)
         self.judged, self.accepted = self.judged + n, self.accepted + c
         budgets = sorted({n, *(k for k in (*(2**power for power in range(20)), 10, PAPERS_BUDGET) if k < n)})
-        scores: Scores = {f"pass_at_{k}": pass_at_k(n, c, k) for k in budgets}
+        scores = {f"pass_at_{k}": float(pass_at_k(n, c, k)) for k in budgets}
         if n >= PAPERS_BUDGET:
             scores["pass_at_100_minus_pass_at_1"] = scores["pass_at_100"] - scores["pass_at_1"]
-        return {"precision": c / n, "recall": scores[f"pass_at_{n}"], **scores, "accepted": accepted}
+        return PromptScores({"precision": c / n, "recall": scores[f"pass_at_{n}"], **scores}, np.array(accepted))
 
-    def describe(self, budget: int) -> dict[str, str]:
+    def describe(self, budget: int) -> Meanings:
         judge = f"`{getattr(self.verifier, '__name__', 'the verifier')}`" if self.verifier else "their own `correct`"
-        return {"precision": f"the share of samples accepted by {judge}", "recall": f"pass@{budget}"}
+        return Meanings(f"the share of samples accepted by {judge}", f"pass@{budget}")
 
     def notes(self) -> list[str]:
         if self.raised:
@@ -93,13 +94,13 @@ class VerifierScorer(Scorer):
         columns = {key: value for key, value in prompt.rows[0].items() if key not in ("completion", "completion_ids")}
         if self.verifier in BUILT_IN.values():
             columns["answers"] = prompt.aliases()
-        texts = [sample["text"] for sample in samples]
+        texts = [sample.text for sample in samples]
         chats = [[{"role": "assistant", "content": text}] for text in texts]
-        keywords: dict[str, Any] = {key: [value] * len(samples) for key, value in columns.items()}
+        keywords: dict[str, object] = {key: [value] * len(samples) for key, value in columns.items()}
         keywords |= {
             "prompts": [prompt.content] * len(samples),
             "completions": texts if isinstance(prompt.content, str) else chats,
-            "completion_ids": [sample.get("token_ids", []) for sample in samples],
+            "completion_ids": [sample.token_ids for sample in samples],
             "trainer_state": self.trainer_state,
             "log_extra": _ignore,
             "log_metric": _ignore,
@@ -121,5 +122,5 @@ def _parameters(verifier: Verifier) -> set[str]:
         return set()
 
 
-def _ignore(*_: Any, **__: Any) -> None:
+def _ignore(*_: object, **__: object) -> None:
     pass

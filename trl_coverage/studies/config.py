@@ -1,21 +1,22 @@
 """The keys that `sweep` and `calibrate` share: the model, the prompts, how to sample, and where results go."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
 
+from ..core.keys import count_problems, key
 from ..core.prompt_format import PROMPT_FORMATS, PromptFormat
 from ..data.sources import files_in
 from ..errors import SetupError, missing_extra
-from ..sampling.sampler import DEFAULT_BATCH_SIZE
-from ..sampling.settings import Decoding, count_problems, stop_strings
+from ..sampling.local.sampler import DEFAULT_BATCH_SIZE
+from ..sampling.params import SamplingKeys, SamplingParams
+from ..sampling.saved_model import LoadingKeys
 
 Files = list[str] | None | str
 
 
-def key(default: Any, help: str, **more: Any) -> Any:
-    return field(default=default, metadata={"help": help, **more})
+def listed(files: Files) -> list[str]:
+    return [files] if isinstance(files, str) else files or []
 
 
 def holds_model(folder: Path) -> bool:
@@ -23,7 +24,7 @@ def holds_model(folder: Path) -> bool:
 
 
 @dataclass(kw_only=True)
-class StudyConfig:
+class StudyConfig(LoadingKeys, SamplingKeys):
     output_dir: str = key("runs/study", "Where the samples, results and report go.")
     model_name_or_path: str | None = key(None, "A model or an adapter.")
 
@@ -41,20 +42,7 @@ class StudyConfig:
         "Put prompts through the chat template, or as plain text. By default as in training.",
         choices=PROMPT_FORMATS,
     )
-    max_new_tokens: int | None = key(None, "The most tokens per sample. By default, enough for every reference.")
-    stop: list[str] | None = key(None, "Strings that end a sample. In a flag, \\n is a line break.")
-    top_k: int | None = key(None, "Draw from the k likeliest tokens only. Off by default.")
-    top_p: float | None = key(None, "Draw from the nucleus of this mass only. Off by default.")
-    seed: int = key(0, "Seeds the samples. The choice and split of prompts do not depend on it.")
     batch_size: int = key(DEFAULT_BATCH_SIZE, "Samples drawn at once on each rank.")
-
-    model_revision: str | None = key(None, "The model's branch, tag or commit.")
-    dtype: str | None = key(
-        None, "By default float32 on the CPU, else the model's own.", choices=["auto", "bfloat16", "float16", "float32"]
-    )
-    attn_implementation: str | None = key(None, "As in transformers.")
-    load_in_4bit: bool = key(False, "Load the base model in NF4.")
-    trust_remote_code: bool = key(False, "Allow the model's own code to run.")
 
     run_name: str | None = key(None, "The label in reports. By default the name of `output_dir`.")
     report_to: str = key("none", "Also log the results to W&B.", choices=["none", "wandb"])
@@ -69,14 +57,17 @@ class StudyConfig:
         return self.run_name or self.folder.resolve().name
 
     @property
+    def inputs(self) -> list[str]:
+        return listed(self.eval_file)
+
+    @property
     def least_length(self) -> int:
         """The default `max_new_tokens` is never below this."""
         return 128
 
     @property
-    def decoding(self) -> Decoding:
-        length = self.least_length if self.max_new_tokens is None else self.max_new_tokens
-        return Decoding(length, stop_strings(self.stop), self.seed, self.top_k, self.top_p)
+    def params(self) -> SamplingParams:
+        return self.sampling_params(self.least_length)
 
     @property
     def renamed_columns(self) -> dict[str, str]:
@@ -84,7 +75,7 @@ class StudyConfig:
         return {name: column for name in names if (column := getattr(self, f"{name}_column"))}
 
     def problems(self) -> Iterator[str]:
-        yield from self.decoding.problems()
+        yield from self.params.problems()
         yield from self.below_one("num_prompts", "batch_size")
         yield from self.missing_file("eval_file")
         for each in fields(self):  # a recipe's are checked as it is read, but not those given from Python

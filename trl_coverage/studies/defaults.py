@@ -1,79 +1,57 @@
 """The keys whose defaults follow the model and the data. What a folder's samples were drawn with comes first."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import islice
+from dataclasses import replace
 from typing import TypeVar
 
 from accelerate import PartialState
 
-from ..core.prompt_format import PromptFormat
 from ..data.prompts import Prompt
 from ..sampling.length import default_length
 from ..sampling.prompting import FormatChoice, choose_format, format_of, in_format
-from ..sampling.store import is_header, sample_store
+from ..sampling.saved_model import SavedModel
+from ..sampling.store import Stored, stored_in
 from ..sampling.turns import end_of_turn_token
 from .config import StudyConfig
-from .model_files import ModelFiles
 
 Config = TypeVar("Config", bound=StudyConfig)
 
 
-@dataclass(frozen=True)
-class Drawn:
-    """How the samples that a folder already holds were drawn."""
-
-    max_new_tokens: int
-    stop: list[str]
-    turned_into: PromptFormat | None
-    stored_as: PromptFormat
+def drawn_before(config: StudyConfig) -> Stored | None:
+    return None if config.overwrite_output_dir else stored_in(config.folder)
 
 
-def drawn_before(config: StudyConfig) -> Drawn | None:
-    for path in () if config.overwrite_output_dir else sample_store(config.folder, {}).files():
-        with path.open("rb") as file:
-            try:
-                header, first = map(json.loads, islice(file, 2))
-            except ValueError:  # cut short by a kill, or not a store; opening the store deals with both
-                continue
-        if isinstance(header, dict) and is_header(header) and "max_new_tokens" in (settings := header["settings"]):
-            stored_as = "text" if isinstance(first["prompt"], str) else "chat"
-            return Drawn(settings["max_new_tokens"], settings["stop"], settings.get("prompt_format"), stored_as)
-    return None
-
-
-def format_for(config: StudyConfig, prompts: Sequence[Prompt], files: ModelFiles | None) -> FormatChoice:
-    """`files` is None for a server's model that is not to be found here."""
+def format_for(config: StudyConfig, prompts: Sequence[Prompt], model: SavedModel | None) -> FormatChoice:
+    """`model` is None for a server's model that is not to be found here."""
     if config.prompt_format:
         return FormatChoice(config.prompt_format, "`prompt_format` says so")
     if drawn := drawn_before(config):
         is_mixed = len(set(map(format_of, prompts))) > 1
-        target = drawn.turned_into or (None if is_mixed else drawn.stored_as)
+        target = drawn.provenance.prompt_format or (None if is_mixed else "text" if drawn.prompts_are_text else "chat")
         return FormatChoice(target, f"the samples in {config.folder} were drawn that way")
-    if files is None:
+    if model is None:
         return FormatChoice(
             None, "the served model's files are not here to say more. A chat model needs `prompt_format: chat`"
         )
-    stops = bool(files.tokenizer.chat_template) and end_of_turn_token(files.tokenizer) in files.end_tokens(chat=False)
-    return choose_format(prompts, files.tokenizer, files.trained_on(), stops)
+    stops = bool(model.tokenizer.chat_template) and end_of_turn_token(model.tokenizer) in model.end_tokens(chat=False)
+    return choose_format(prompts, model.tokenizer, model.trained_on(), stops)
 
 
-def with_format(config: Config, prompts: Sequence[Prompt], files: ModelFiles | None) -> Config:
+def with_format(config: Config, prompts: Sequence[Prompt], model: SavedModel | None) -> Config:
     """Its `prompt_format` is then what the prompts are turned into, or None where they stay as typed."""
-    choice = format_for(config, prompts, files)
+    choice = format_for(config, prompts, model)
     PartialState().print(choice.describe(prompts))
     return replace(config, prompt_format=choice.converts(prompts))
 
 
-def with_length(config: Config, prompts: Sequence[Prompt], files: ModelFiles | None) -> Config:
+def with_length(config: Config, prompts: Sequence[Prompt], model: SavedModel | None) -> Config:
     if config.max_new_tokens is not None:
         return config
     if drawn := drawn_before(config):
-        length, reason = drawn.max_new_tokens, f"as for the samples in {config.folder}"
+        length, reason = drawn.provenance.params.max_new_tokens, f"as for the samples in {config.folder}"
     else:
         seen = [in_format(prompt, config.prompt_format) for prompt in prompts]
-        length = default_length(seen, config.least_length, files and files.tokenizer, files and files.config)
+        length = default_length(seen, config.least_length, model and model.tokenizer, model and model.config)
         reason = "which leaves room for every reference"
     PartialState().print(f"`max_new_tokens` is {length}, {reason}.")
     return replace(config, max_new_tokens=length)

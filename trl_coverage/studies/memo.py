@@ -1,7 +1,7 @@
 """Costly results of a study, kept under a digest of all that decides them, so a rerun computes only what is new."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from accelerate import PartialState
 from tqdm import tqdm
@@ -13,7 +13,9 @@ from .config import StudyConfig
 
 MEMO = Format("trl_coverage.memo", 1)
 
-Compute = Callable[[list[int]], Iterator[dict[int, Any]]]  # from places among the inputs to their values, in parts
+Given = TypeVar("Given")
+Value = TypeVar("Value")
+Compute = Callable[[list[int]], Iterator[dict[int, Value]]]  # from places among the inputs to their values, in parts
 
 
 class Memo:
@@ -23,7 +25,7 @@ class Memo:
             self.journal.clear()
         self._catch_up()
 
-    def values(self, task: str, settings: Any, inputs: Sequence[Any], compute: Compute) -> list[Any]:
+    def values(self, task: str, settings: object, inputs: Sequence[object], compute: Compute[Value]) -> list[Value]:
         """One value per input. Every rank must call this, and each computes its share of those not yet known."""
         keys, ranks = [fingerprint([settings, each]) for each in inputs], self.ranks
         if missing := list({key: at for at, key in enumerate(keys) if key not in self.known}.values()):
@@ -42,8 +44,8 @@ class Memo:
         self.ranks.wait_for_everyone()
 
 
-def in_parts(function: Callable[[list[Any]], list[Any]], inputs: Sequence[Any], size: int) -> Compute:
-    def compute(places: list[int]) -> Iterator[dict[int, Any]]:
+def in_parts(function: Callable[[list[Given]], list[Value]], inputs: Sequence[Given], size: int) -> Compute[Value]:
+    def compute(places: list[int]) -> Iterator[dict[int, Value]]:
         for start in range(0, len(places), size):
             some = places[start : start + size]
             yield dict(zip(some, function([inputs[at] for at in some]), strict=True))

@@ -14,12 +14,12 @@ from .._trl import Call
 from ..callbacks.stored_state import restore, store
 from ..compat.tempered_head import also_tempered
 from ..errors import TrainingError, as_setup_error
-from ..metrics.weights import WeightTotals
 from ..objectives.base import Objective, State
 from ..objectives.tokens import Tokens
 from ..ranks import from_every_replica
 from .batches import training_batches
 from .start_model import start_log_probs
+from .weight_totals import WeightTotals
 
 LARGEST_WEIGHT = 1e16  # squared gradients pass the range of float32 soon after
 STARVED_BELOW = 0.01

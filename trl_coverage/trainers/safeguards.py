@@ -14,6 +14,7 @@ from transformers.trainer_utils import has_length
 
 from .._trl import swapped
 from ..callbacks.stored_state import store
+from ..callbacks.trackers import missing_trackers, shield_from_wandb
 from ..callbacks.trained_format import format_of_rows
 from ..compat.trainer_hooks import TrainerHooks, save_checkpoint_now
 from ..core.output_folder import OutputFolder
@@ -24,7 +25,6 @@ from ..core.signals import deferring_signals
 from ..errors import Interrupted, TrainingError, refuse
 from ..fields import own_fields
 from ..ranks import held_by_first_rank, on_first_rank
-from ..reporting.trackers import missing_trackers, shield_from_wandb
 from .checkpoints import (
     latest_complete,
     own_checkpoints,

@@ -6,7 +6,7 @@ from pathlib import Path
 from transformers import Trainer
 
 from ..core.prompt_format import PromptFormat, record_format
-from ..sampling.sampler import end_tokens
+from ..sampling.local.sampler import end_tokens
 
 
 def complete_saved_model(trainer: Trainer, folder: Path, trained_on: PromptFormat | None) -> None:

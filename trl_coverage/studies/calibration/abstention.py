@@ -1,30 +1,21 @@
 """The thresholds at which a calibration can abstain, and the error rate that each can promise."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...metrics.calibration import Tally, risk_coverage
-from ...metrics.risk import error_bounds, upper_error_bound
-from ...metrics.temperature import LOSSES
-from ...reporting.results import STUDY, STUDY_FILE
+from .figures import Tally, risk_coverage
+from .result import STUDY_FILE, Step
+from .risk import error_bounds, upper_error_bound
 from .rules import RULES, rescaled
+from .temperature import LOSSES
 
 MISS = 0.05  # the chance that a promise is broken
 MOST_QUESTIONS = 10**6
-
-
-@dataclass(frozen=True)
-class Step:
-    threshold: float
-    coverage: float  # this and the error rate are as seen on validation
-    error_rate: float
-    error_bound: float  # for new questions
 
 
 def abstention_steps(
@@ -44,7 +35,9 @@ def abstention_steps(
     columns = np.array([rescaled(thresholds, knots), *seen, bounds])
     lowest_of_each = np.append(np.diff(columns[0]) < 0, True)  # the map gives a run of thresholds one value
     steps: list[Step] = []
-    for step in (Step(*row) for row in columns.T[lowest_of_each][::-1].tolist()):
+    for step in (
+        Step(**dict(zip(Step.model_fields, row, strict=True))) for row in columns.T[lowest_of_each][::-1].tolist()
+    ):
         if not steps or _in_tenths(step.error_bound) < _in_tenths(steps[-1].error_bound):
             steps.append(step)
     return steps
@@ -60,25 +53,20 @@ def threshold_for(steps: Sequence[Step], max_error_rate: float) -> Step | None:
     return max(meeting, key=lambda step: step.coverage, default=None)
 
 
-def read_steps(stored: Sequence[Mapping[str, float]], folder: Path) -> list[Step]:
+def read_steps(stored: list[Step], folder: Path) -> list[Step]:
     """From the calibration file in `folder`.
 
     One that was saved without bounds kept only the thresholds that looked best, so all that it could have kept share
     the chance of a miss. Its shares give the fewest questions that it can have had.
     """
-    if all("error_bound" in step for step in stored):
-        return [Step(**step) for step in stored]
-    shares = [share for step in stored for share in (step["coverage"], step["coverage"] * step["error_rate"])]
+    if all("error_bound" in step.model_fields_set for step in stored):
+        return stored
+    shares = [share for step in stored for share in (step.coverage, step.coverage * step.error_rate)]
     questions = math.lcm(*(Fraction(share).limit_denominator(MOST_QUESTIONS).denominator for share in shares))
     group_size = 1.0
-    if (study := STUDY.read(folder / STUDY_FILE)) and study["num_questions"]["validation"] % questions == 0:
-        questions = study["num_questions"]["validation"]
-        group_size = study["num_questions"]["test"] / study["num_test_groups"]
+    if (study := STUDY_FILE.read(folder)) and study.num_questions["validation"] % questions == 0:
+        questions = study.num_questions["validation"]
+        group_size = study.num_questions["test"] / study.num_test_groups
     miss = MISS / (len(RULES) * len(LOSSES) * questions)
-    return [
-        Step(
-            **step,
-            error_bound=float(upper_error_bound(step["error_rate"], step["coverage"] * questions / group_size, miss)),
-        )
-        for step in stored
-    ]
+    bounds = (upper_error_bound(step.error_rate, step.coverage * questions / group_size, miss) for step in stored)
+    return [step.model_copy(update={"error_bound": float(bound)}) for step, bound in zip(stored, bounds, strict=True)]

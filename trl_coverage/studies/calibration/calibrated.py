@@ -5,21 +5,23 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ...data.prompts import prompt_key
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from ...core.model_version import commit_of
+from ...data.prompts import Content, Prompt
 from ...errors import SetupError
-from ...sampling.prompting import with_open_block
-from ...sampling.sampler import Sampler
-from ...sampling.settings import Decoding, Request
+from ...sampling.local.sampler import LocalSampler
+from ...sampling.saved_model import LoadingKeys, SavedModel
+from ...sampling.types import Request
 from ...scoring.clusters import cluster_answers
 from ...scoring.entailment import Entailment
-from ..config import StudyConfig, holds_model
-from ..subject import Subject, commit_of
-from .abstention import Step, read_steps, threshold_for
-from .prompting import LONGEST_QUESTION, Content, Prompting, bare_question
-from .rules import Rule, rescaled
-from .saving import CALIBRATION, CALIBRATION_FILE
+from ..config import holds_model
+from .abstention import read_steps, threshold_for
+from .prompting import LONGEST_QUESTION, bare_question
+from .result import CALIBRATION_FILE, Calibration
+from .rules import rescaled
 
 
 class Answer(NamedTuple):
@@ -29,20 +31,15 @@ class Answer(NamedTuple):
 
 
 class CalibratedModel:
-    def __init__(
-        self, saved: Mapping[str, Any], steps: list[Step], model: Any, tokenizer: Any, entails: Entailment | None
-    ) -> None:
-        self.saved, self.steps, self.entails, self.tau = saved, steps, entails, saved["tau"]
-        self.tokenizer = tokenizer
-        self.prompting, self.rule = Prompting(**saved["prompting"]), Rule(saved["measure"], saved["alpha"])
-        self.sampler = Sampler(
-            model,
-            tokenizer,
-            Decoding(**saved["decoding"] | {"stop": tuple(saved["decoding"]["stop"])}),
-            chat=self.prompting.as_chat,
+    def __init__(self, saved: Calibration, sampler: LocalSampler, entails: Entailment | None) -> None:
+        self.saved, self.sampler, self.entails, self.tau, self.steps = (
+            saved,
+            sampler,
+            entails,
+            saved.tau,
+            saved.thresholds,
         )
-        self.sampler.end_tokens = saved["identity"]["end_tokens"]
-        self.abstain_at(saved["max_error_rate"])
+        self.abstain_at(saved.max_error_rate)
 
     def abstain_at(self, max_error_rate: float | None) -> None:
         """Use the lowest threshold that keeps to this error rate, with 95% confidence. With None, always answer."""
@@ -69,26 +66,25 @@ class CalibratedModel:
         """As calling this on each prompt, but batched."""
         if isinstance(prompts, str) or any(not each or isinstance(each, Mapping) for each in prompts):
             raise SetupError("`prompts` must be a list, with each prompt a text or a list of messages, and none empty.")
-        if self.saved["question_column"] and self.entails and not questions:
-            raise SetupError(f"Also pass each prompt's question, as the column `{self.saved['question_column']}` did.")
-        template, count = self.saved["chat_template_kwargs"], self.saved["num_samples"]
-        seen = [self.prompting(each) for each in prompts]
-        encoded, keys = [self.sampler.encode(each, template) for each in seen], [prompt_key(e, template) for e in seen]
-        requests = (
-            Request(at, encoded[at], keys[at], self.tau, n) for at in self.sampler.order(encoded) for n in range(count)
-        )
-        drawn = {(each.prompt_index, each.sample_index): each for batch in self.sampler.run(requests) for each in batch}
-        samples = [
-            [vars(with_open_block(drawn[at, n], ids, self.tokenizer)) for n in range(count)]
-            for at, ids in enumerate(encoded)
+        if self.saved.question_column and self.entails and not questions:
+            raise SetupError(f"Also pass each prompt's question, as the column `{self.saved.question_column}` did.")
+        saved, params = self.saved, self.saved.decoding.at(self.tau)
+        seen = [
+            Prompt(saved.prompting(each), saved.chat_template_kwargs, f"Prompt {n}")
+            for n, each in enumerate(prompts, 1)
         ]
+        requests = [Request(at, prompt, params, range(saved.num_samples)) for at, prompt in enumerate(seen)]
+        drawn = {
+            (each.prompt_index, each.sample_index): each for batch in self.sampler.draw(requests) for each in batch
+        }
+        samples = [[drawn[at, n] for n in range(saved.num_samples)] for at in range(len(prompts))]
         asked = [each.strip()[-LONGEST_QUESTION:] for each in questions] if questions else map(bare_question, prompts)
-        items = [(text, [each["text"] for each in own]) for text, own in zip(asked, samples, strict=True)]
+        items = [(text, [each.text for each in own]) for text, own in zip(asked, samples, strict=True)]
         clusters = cluster_answers(items, self.entails)
-        return [self._answer(self.rule.rank(*each)) for each in zip(samples, clusters, strict=True)]
+        return [self._answer(saved.rule.rank(*each)) for each in zip(samples, clusters, strict=True)]
 
     def _answer(self, ranked: list[tuple[str, float]]) -> Answer:
-        confidence = float(rescaled(ranked[0][1], self.saved["isotonic"]))
+        confidence = float(rescaled(ranked[0][1], self.saved.isotonic))
         if confidence < self.threshold:
             return Answer(None, confidence, ranked)
         return Answer(ranked[0][0], confidence, ranked[1:])
@@ -97,37 +93,37 @@ class CalibratedModel:
 def load_calibrated(
     path: str | os.PathLike[str],
     *,
-    model: Any = None,
-    tokenizer: Any = None,
+    model: PreTrainedModel | None = None,
+    tokenizer: PreTrainedTokenizerBase | None = None,
     nli_model: str | None = None,
     trust_remote_code: bool = False,
 ) -> CalibratedModel:
     """From `calibration.json`, or a folder that holds it. A `model` and `tokenizer` that are passed go unchecked."""
     file = Path(path).expanduser()
-    file = file / CALIBRATION_FILE if file.is_dir() else file
-    if (saved := CALIBRATION.read(file)) is None:
+    file = file / CALIBRATION_FILE.name if file.is_dir() else file
+    if (saved := CALIBRATION_FILE.read(file)) is None:
         raise SetupError(f"There is no file {file}. `trl-coverage calibrate` writes one.")
     if (model is None) != (tokenizer is None):
         raise SetupError("Pass both `model` and `tokenizer`, or neither.")
-    if model is None:
-        subject = _subject(saved, file, trust_remote_code)
-        model, tokenizer = subject.model, subject.tokenizer
-    entails = None
-    if nli := saved["nli_model"]:
-        entails = Entailment(nli_model or nli["name"], model.device, None if nli_model else commit_of(nli["version"]))
-    return CalibratedModel(saved, read_steps(saved["thresholds"], file.parent), model, tokenizer, entails)
+    if model is None or tokenizer is None:
+        found = _model_of(saved, file, trust_remote_code)
+        model, tokenizer = found.loaded, found.tokenizer
+    entails, saved.thresholds = None, read_steps(saved.thresholds, file.parent)
+    if nli := saved.nli_model:
+        entails = Entailment(nli_model or nli.name, model.device, None if nli_model else commit_of(nli.version))
+    return CalibratedModel(saved, LocalSampler(model, tokenizer, end_tokens=saved.identity.end_tokens), entails)
 
 
-def _subject(saved: Mapping[str, Any], file: Path, trust_remote_code: bool) -> Subject:
-    identity = saved["identity"]
-    config = StudyConfig(
-        model_name_or_path=str(file.parent) if holds_model(file.parent) else saved["model_name_or_path"],
-        model_revision=commit_of(identity["adapter"] or identity["model"]),
-        dtype=identity["dtype"],
-        load_in_4bit=identity["load_in_4bit"],
+def _model_of(saved: Calibration, file: Path, trust_remote_code: bool) -> SavedModel:
+    then = saved.identity
+    keys = LoadingKeys(
+        model_revision=commit_of(then.adapter or then.model),
+        dtype=then.dtype,
+        load_in_4bit=then.load_in_4bit,
         trust_remote_code=trust_remote_code,
     )
-    subject = Subject(config, saved["prompting"]["as_chat"])
-    if any(subject.identity[part] != identity[part] for part in ("model", "adapter")):
-        raise SetupError(f"{file} was made for other weights than {subject.name} now has. Calibrate again.")
-    return subject
+    model = SavedModel(str(file.parent) if holds_model(file.parent) else saved.model_name_or_path, keys)
+    now = model.identity(saved.prompting.as_chat)
+    if (now.model, now.adapter) != (then.model, then.adapter):
+        raise SetupError(f"{file} was made for other weights than {model.name} now has. Calibrate again.")
+    return model

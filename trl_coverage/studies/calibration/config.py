@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from ...core.keys import key
 from ...limits import MOST_CLUSTERED_SAMPLES
-from ...metrics.semantic import MEASURES
-from ...metrics.temperature import LOSSES
 from ...sampling.length import WORKING_ROOM
-from ...sampling.settings import Decoding
+from ...sampling.params import SamplingParams
 from ...scoring.entailment import DEFAULT_NLI_MODEL
-from ..config import StudyConfig, key
+from ..config import StudyConfig
 from .prompting import PLACEHOLDER
+from .semantic import MEASURES
+from .temperature import LOSSES
 
 
 @dataclass(kw_only=True)
@@ -46,8 +47,8 @@ class CalibrationConfig(StudyConfig):
         return WORKING_ROOM if self.grader == "math" else 32
 
     @property
-    def decoding(self) -> Decoding:
-        return replace(super().decoding, stop=("\n",)) if self.stop is None else super().decoding
+    def params(self) -> SamplingParams:
+        return replace(super().params, stop=("\n",)) if self.stop is None else super().params
 
     def problems(self) -> Iterator[str]:
         if not self.model_name_or_path:

@@ -1,17 +1,16 @@
 """The test split's figures, with 95% intervals from resampling whole groups of questions."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...metrics.calibration import FIGURES, Tally, auroc, reliability, risk_coverage
-from ...metrics.intervals import ENOUGH_OUTCOMES, Estimate, around, binomial_interval, resample_counts
+from ...core.intervals import ENOUGH_OUTCOMES, Estimate, around, binomial_interval, resample_counts
+from .figures import FIGURES, Tally, auroc, reliability, risk_coverage
+from .result import Bin, Figures, RiskCoverage
 
 MOST_CURVE_POINTS = 200
-Figure = dict[str, float] | None  # None is undefined
+Functions = Mapping[str, Callable[[Tally], NDArray]]
 
 
 class Evaluation:
@@ -19,14 +18,14 @@ class Evaluation:
         distinct, self.group_of = np.unique(groups, return_inverse=True)
         self.num_groups = len(distinct)
 
-    def draws(self, scores: NDArray, correct: NDArray, functions: Any = FIGURES) -> dict[str, NDArray]:
+    def draws(self, scores: NDArray, correct: NDArray, functions: Functions = FIGURES) -> dict[str, NDArray]:
         """Each figure's value, and then its value in each resample. These are the same at every call, so they pair."""
         weights = (counts[:, self.group_of] for counts in resample_counts(self.num_groups))
         tallies = (Tally.of(scores, correct, each) for part in ([np.ones((1, len(scores)))], weights) for each in part)
         values = np.concatenate([[function(tally) for function in functions.values()] for tally in tallies], axis=1)
         return dict(zip(functions, values, strict=True))
 
-    def figures(self, draws: dict[str, NDArray], correct: NDArray) -> dict[str, Figure]:
+    def figures(self, draws: dict[str, NDArray], correct: NDArray) -> Figures:
         # Where a bootstrap is too narrow. AUROC varies at most as a share of the rarer class does.
         trials, figures = {"accuracy": len(correct), "auroc": _rarer(correct)}, {}
         for name, values in draws.items():
@@ -34,24 +33,24 @@ class Evaluation:
             figures[name] = self._figure(values, 0, trials[name] if few else None)
         return figures
 
-    def differences(self, draws: Sequence[dict[str, NDArray]], correct: Sequence[NDArray]) -> dict[str, Figure]:
+    def differences(self, draws: Sequence[dict[str, NDArray]], correct: Sequence[NDArray]) -> Figures:
         """The first of two methods, less the second: paired, unless right or wrong answers are too few for that."""
         if min(map(_rarer, correct)) >= ENOUGH_OUTCOMES:
             return {name: self._figure(draws[0][name] - draws[1][name], -1) for name in draws[0]}
         first, second = (self.figures(*each) for each in zip(draws, correct, strict=True))
         return {
-            name: a and b and asdict(Estimate(a["value"] - b["value"], a["low"] - b["high"], a["high"] - b["low"]))
+            name: a and b and Estimate(a.value - b.value, a.low - b.high, a.high - b.low)
             for name, a, b in zip(first, first.values(), second.values(), strict=True)
         }
 
-    def entropy_auroc(self, entropy: NDArray, correct: NDArray) -> Figure:
+    def entropy_auroc(self, entropy: NDArray, correct: NDArray) -> Estimate | None:
         return self.figures(self.draws(-entropy, correct, {"auroc": auroc}), correct)["auroc"]
 
-    def abstaining(self, confidence: NDArray, correct: NDArray, threshold: float) -> dict[str, Figure]:
+    def abstaining(self, confidence: NDArray, correct: NDArray, threshold: float) -> Figures:
         """The share of questions answered, and the share of those answers that are wrong."""
         answered = confidence >= threshold
 
-        def share(among: NDArray, hit: NDArray) -> Figure:
+        def share(among: NDArray, hit: NDArray) -> Estimate | None:
             def of(tally: Tally) -> NDArray:
                 with np.errstate(invalid="ignore"):
                     return tally.right @ tally.scores / (tally.answers @ tally.scores)
@@ -60,27 +59,25 @@ class Evaluation:
 
         return {"coverage": share(np.ones_like(answered), answered), "error_rate": share(answered, ~correct)}
 
-    def _figure(self, values: NDArray, least: float, trials: int | None = None) -> Figure:
+    def _figure(self, values: NDArray, least: float, trials: int | None = None) -> Estimate | None:
         """With `trials`, at least as wide as the binomial interval."""
         if np.isnan(values[0]):
             return None
         found = around(float(values[0]), values[1:], self.num_groups)
         exact = binomial_interval(found.value, trials) if trials else found
-        return asdict(Estimate(found.value, max(min(found.low, exact.low), least), min(max(found.high, exact.high), 1)))
+        return found.covering(exact).within(least, 1)
 
 
 def _rarer(correct: NDArray) -> int:
     return int(min(correct.sum(), (~correct).sum()))
 
 
-def curves(confidence: NDArray, correct: NDArray) -> dict[str, Any]:
-    tally = Tally.of(confidence, correct)
-    _, coverage, risk = risk_coverage(tally)
+def reliability_bins(confidence: NDArray, correct: NDArray) -> list[Bin]:
+    filled = np.transpose(reliability(Tally.of(confidence, correct))).tolist()
+    return [Bin(count=round(n), confidence=stated, accuracy=binomial_interval(share, n)) for n, stated, share in filled]
+
+
+def risk_curve(confidence: NDArray, correct: NDArray) -> RiskCoverage:
+    _, coverage, risk = risk_coverage(Tally.of(confidence, correct))
     kept = np.unique(np.linspace(0, len(risk) - 1, MOST_CURVE_POINTS).round().astype(int))
-    return {
-        "reliability": [
-            {"count": int(count), "confidence": stated, "accuracy": asdict(binomial_interval(share, count))}
-            for count, stated, share in np.transpose(reliability(tally)).tolist()
-        ],
-        "risk_coverage": {"coverage": coverage[kept].tolist(), "error_rate": risk[kept].tolist()},
-    }
+    return RiskCoverage(coverage=coverage[kept].tolist(), error_rate=risk[kept].tolist())

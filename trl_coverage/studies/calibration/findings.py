@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
-from typing import Any
 
-from ...metrics.semantic import MEASURES
-from ...metrics.temperature import TAU_RANGE, Fit
+from numpy.typing import NDArray
+
+from .abstention import threshold_for
 from .config import CalibrationConfig
-from .evaluation import Evaluation, curves
+from .evaluation import Evaluation, reliability_bins, risk_curve
 from .judging import Judged
 from .questions import Splits
+from .result import Abstention, MeasureFigures, MethodFigures, Step
 from .rules import Rule, rescaled
 from .selection import best_rule, isotonic_knots
+from .semantic import MEASURES
+from .temperature import TAU_RANGE, Fit
 
 BASELINES = (1.0, 0.5)
 FEW_QUESTIONS = 100
@@ -31,13 +34,15 @@ class Method:
         knots = isotonic_knots(validation.answers[tau, rule]) if isotonic else None
         return Method(name + ", isotonic" * isotonic, tau, rule, knots)
 
-    def on(self, judged: Judged) -> tuple[Any, Any]:
+    def on(self, judged: Judged) -> tuple[NDArray, NDArray]:
         """Each answer's confidence, and whether it is right."""
         answers = judged.answers[self.tau, self.rule]
         return rescaled(answers.confidence, self.knots), answers.correct
 
 
-def compare_methods(saved: Method, config: CalibrationConfig, validation: Judged, test: Judged, of: Evaluation) -> Any:
+def compare_methods(
+    saved: Method, config: CalibrationConfig, validation: Judged, test: Judged, of: Evaluation
+) -> list[MethodFigures]:
     """The saved method first. Each rival gets its own best measure."""
     rivals = [("fitted", saved.tau, not config.isotonic), *((f"τ = {t:g}", t, False) for t in BASELINES)]
     methods = [saved] + [
@@ -46,26 +51,38 @@ def compare_methods(saved: Method, config: CalibrationConfig, validation: Judged
     ]
     draws, correct = [of.draws(*each.on(test)) for each in methods], [each.on(test)[1] for each in methods]
     return [
-        {
-            "name": method.name,
-            "tau": method.tau,
+        MethodFigures(
+            name=method.name,
+            tau=method.tau,
             **asdict(method.rule),
-            "figures": of.figures(own, right),
-            "saved_minus_this": None if method is saved else of.differences([draws[0], own], [correct[0], right]),
-            **curves(*method.on(test)),
-        }
+            figures=of.figures(own, right),
+            saved_minus_this=None if method is saved else of.differences([draws[0], own], [correct[0], right]),
+            reliability=reliability_bins(*method.on(test)),
+            risk_coverage=risk_curve(*method.on(test)),
+        )
         for method, own, right in zip(methods, draws, correct, strict=True)
     ]
 
 
-def compare_measures(tau: float, validation: Judged, test: Judged, of: Evaluation) -> Iterator[dict[str, Any]]:
+def compare_measures(tau: float, validation: Judged, test: Judged, of: Evaluation) -> Iterator[MeasureFigures]:
     for t in dict.fromkeys([tau, *BASELINES]):
         for rule in (best_rule(validation, t, measure) for measure in MEASURES):
             answers = test.answers[t, rule]
             figures = of.figures(of.draws(answers.confidence, answers.correct), answers.correct)
             figures["entropy_auroc"] = of.entropy_auroc(answers.entropy, answers.correct)
             figures["greedy_entropy_auroc"] = of.entropy_auroc(answers.entropy, test.greedy_correct)
-            yield {"tau": t, **asdict(rule), "figures": figures}
+            yield MeasureFigures(tau=t, **asdict(rule), figures=figures)
+
+
+def abstention_at(rate: float, steps: list[Step], saved: Method, test: Judged, of: Evaluation) -> Abstention:
+    step = threshold_for(steps, rate)
+    return Abstention(
+        max_error_rate=rate,
+        lowest_error_rate=min(each.error_rate for each in steps),
+        lowest_error_bound=steps[-1].error_bound,
+        validation=step,
+        test=of.abstaining(*saved.on(test), step.threshold) if step else None,
+    )
 
 
 def notes_on(fits: Mapping[str, Fit], saved: Method, splits: Splits, test: Judged) -> Iterator[str]:

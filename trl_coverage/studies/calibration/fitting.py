@@ -2,42 +2,42 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
+from transformers import PreTrainedTokenizerBase
 
-from ...metrics.temperature import LOSSES, Fit, fit_temperature
-from ...sampling.gold import GoldWriter
-from ...sampling.sampler import Sampler
-from ...sampling.settings import Request
+from ...sampling.local.sampler import LocalSampler
+from ...sampling.saved_model import SavedModel
+from ...sampling.store import Provenance
+from ...sampling.types import Request
 from ..memo import Memo
-from ..subject import Subject
+from .gold import GoldPicker
 from .questions import Question
+from .temperature import LOSSES, Fit, fit_temperature
 
 
-def fit_each_loss(subject: Subject, questions: Sequence[Question], memo: Memo) -> dict[str, Fit]:
-    config = subject.config
-
-    def compute(places: list[int]) -> Iterator[dict[int, Any]]:
-        answers = {at: gold_tokens(subject.tokenizer, questions[at]) for at in places}
-        decoding = replace(config.decoding, max_new_tokens=max(map(len, answers.values())) + 1)
+def fit_each_loss(
+    model: SavedModel, drawn: Provenance, questions: Sequence[Question], batch_size: int, memo: Memo
+) -> dict[str, Fit]:
+    def compute(places: list[int]) -> Iterator[dict[int, list[list[float]]]]:
+        answers = {at: gold_tokens(model.tokenizer, questions[at]) for at in places}
+        params = replace(drawn.params, max_new_tokens=max(map(len, answers.values())) + 1)
         # Every row has a prompt of its own, so fewer fit in memory than when sampling.
-        sampler = Sampler(subject.model, subject.tokenizer, decoding, max(config.batch_size // 8, 1), chat=subject.chat)
-        encoded = [sampler.encode(questions[at].prompt.content, questions[at].prompt.template_kwargs) for at in places]
-        writer = GoldWriter(sampler, answers)
-        for batch in sampler.run((Request(places[n], encoded[n], "", 1.0, 0) for n in sampler.order(encoded)), writer):
-            yield {each.prompt_index: writer.slopes.pop(each.prompt_index).round(7).tolist() for each in batch}
+        sampler = LocalSampler(model.loaded, model.tokenizer, max(batch_size // 8, 1))
+        picker = GoldPicker(model.tokenizer, params.stop, answers)
+        for batch in sampler.draw([Request(at, questions[at].prompt, params, [0]) for at in places], picker):
+            yield {each.prompt_index: picker.slopes.pop(each.prompt_index).round(7).tolist() for each in batch}
 
-    inputs = [(each.prompt.id, each.completion) for each in questions]
-    slopes = np.sum(memo.values("Fitting", ["slopes", subject.identity, config.decoding.stop], inputs, compute), axis=0)
+    inputs, settings = [(each.prompt.id, each.completion) for each in questions], asdict(drawn.identity)
+    slopes = np.sum(memo.values("Fitting", ["slopes", settings, drawn.params.stop], inputs, compute), axis=0)
     fits = dict(zip(LOSSES, map(fit_temperature, slopes), strict=True))
     # The temperature names each sample's random stream, so the batch size must not move its last digit.
     return {loss: replace(fit, tau=float(f"{fit.tau:.3g}")) for loss, fit in fits.items()}
 
 
-def gold_tokens(tokenizer: Any, question: Question) -> list[int]:
+def gold_tokens(tokenizer: PreTrainedTokenizerBase, question: Question) -> list[int]:
     """As they follow the prompt. Encoded alone, the answer could gain or lose a leading space."""
 
     def encode(text: str) -> list[int]:

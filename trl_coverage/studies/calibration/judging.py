@@ -4,15 +4,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
+from ...core.model_version import version_of
 from ...core.reasoning import after_reasoning
 from ...errors import SetupError
-from ...metrics.semantic import semantic_entropy
 from ...sampling.index import SampleIndex
+from ...sampling.types import Sample
 from ...scoring.base import RULES_VERSION
 from ...scoring.clusters import cluster_answers
 from ...scoring.entailment import Entailment
@@ -20,10 +21,10 @@ from ...scoring.graders import GRADERS, grade
 from ...scoring.verified import VerifierScorer
 from ...scoring.verifiers import find_verifier
 from ..memo import Memo, in_parts
-from ..subject import version_of
 from .config import CalibrationConfig
 from .questions import Question
 from .rules import RULES, Rule
+from .semantic import semantic_entropy
 
 GREEDY = 0.0
 
@@ -49,7 +50,7 @@ class Judged:
 class Judge:
     """A bad NLI model or grader is refused here, before anything is sampled."""
 
-    def __init__(self, config: CalibrationConfig, device: Any) -> None:
+    def __init__(self, config: CalibrationConfig, device: torch.device) -> None:
         self.config, needs_nli = config, "entailment" in (config.clustering, config.grader)
         self.entails = Entailment(config.nli_model, device) if needs_nli else None
         self.nli_version = version_of(config.nli_model, None) if needs_nli else None
@@ -67,7 +68,7 @@ class Judge:
         self, questions: Sequence[Question], temperatures: Sequence[float], index: SampleIndex, memo: Memo
     ) -> Judged:
         count, cells = self.config.num_samples, [(each, t) for each in questions for t in temperatures]
-        items = [(each.text, [s["text"] for s in index.read(each.prompt.id, t, 0, count)]) for each, t in cells]
+        items = [(each.text, [s.text for s in index.read(each.prompt.id, t, 0, count)]) for each, t in cells]
         _refuse_unfinished_reasoning([text for _, texts in items for text in texts])
         if self.config.clustering == "entailment":
             cluster = in_parts(partial(cluster_answers, entails=self.entails), items, 32)
@@ -79,15 +80,15 @@ class Judge:
         given, cut_off, empty = defaultdict(list), dict.fromkeys(temperatures, 0.0), dict.fromkeys(temperatures, 0.0)
         for (question, t), ids in zip(cells, clusters, strict=True):
             samples = index.read(question.prompt.id, t, 0, count)
-            cut_off[t] += sum(each["finish_reason"] == "length" for each in samples) / count / len(questions)
-            empty[t] += sum(not after_reasoning(each["text"]).strip() for each in samples) / count / len(questions)
+            cut_off[t] += sum(each.finish_reason == "length" for each in samples) / count / len(questions)
+            empty[t] += sum(not after_reasoning(each.text).strip() for each in samples) / count / len(questions)
             # A user's own grader gets the whole completion, as TRL would give it.
-            whole = {after_reasoning(each["text"]).strip(): each["text"].strip() for each in reversed(samples)}
+            whole = {after_reasoning(each.text).strip(): each.text.strip() for each in reversed(samples)}
             for rule in RULES:
                 ranked = rule.rank(samples, ids)
                 completions[t, rule].append(whole.get(ranked[0][0], ranked[0][0]))
                 given[t, rule].append((*ranked[0], round(semantic_entropy([each[1] for each in ranked]), 12)))
-        greedy = [index.read(each.prompt.id, GREEDY, 0, 1)[0]["text"].strip() for each in questions]
+        greedy = [index.read(each.prompt.id, GREEDY, 0, 1)[0].text.strip() for each in questions]
         texts = [[text for text, _, _ in each] for each in given.values()]
         greedy_correct, *correct = self._grade(questions, [greedy, *completions.values()], memo)
         answers = {
@@ -112,9 +113,9 @@ class Judge:
 
     def _verify(self, question: Question, text: str) -> bool:
         assert self.verifier is not None
-        if (scores := self.verifier.score(question.source, [{"text": text}])) is None:
+        if (scores := self.verifier.score(question.source, [Sample(temperature=1, sample_index=0, text=text)])) is None:
             raise SetupError(f"{question.source.where}: the grader gave no verdict on {text!r:.60}.")
-        return scores["accepted"][0]
+        return bool(scores.figures["precision"])
 
 
 def _refuse_unfinished_reasoning(texts: Sequence[str]) -> None:

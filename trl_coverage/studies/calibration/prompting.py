@@ -2,16 +2,14 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
 
+from ...data.prompts import Content
 from ...errors import SetupError
 
 PLACEHOLDER = "{prompt}"
 LONGEST_QUESTION = 400  # characters
 _LABEL = re.compile(r"^(?:question|q) ?: *", re.IGNORECASE)
 _BEFORE_LABEL = re.compile(r"(?<=[.!?]) +(?=(?:question|q|context|passage|answer|a) ?:)", re.IGNORECASE)
-
-Content = str | list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class Prompting:
     def fill(self, text: str) -> str:
         return self.template.replace(PLACEHOLDER, text)
 
-    def _turns(self, content: Content) -> list[dict[str, Any]]:
+    def _turns(self, content: Content) -> list[dict]:
         *earlier, last = [{"role": "user", "content": content}] if isinstance(content, str) else content
         return [*earlier, last | {"content": self.fill(_text_of(last))}]
 
@@ -61,6 +59,6 @@ def bare_question(content: Content) -> str:
     return _LABEL.sub("", found)[-LONGEST_QUESTION:]
 
 
-def _text_of(message: dict[str, Any]) -> str:
+def _text_of(message: dict) -> str:
     content = message.get("content") or ""
     return content if isinstance(content, str) else "\n".join(part.get("text") or "" for part in content)

@@ -8,8 +8,8 @@ from ...data.names import find_column
 from ...data.prompts import Prompt, at_most, fingerprint, has_conversations
 from ...errors import SetupError
 from ...sampling.length import reference_texts, will_reason
+from ...sampling.saved_model import SavedModel
 from ..defaults import drawn_before, with_format, with_length
-from ..model_files import ModelFiles
 from ..setup import read_prompts
 from .config import CalibrationConfig
 from .prompting import LONGEST_QUESTION, PLACEHOLDER, Prompting, as_text, bare_question
@@ -33,20 +33,19 @@ class Splits:
     test: list[Question]
 
 
-def read_questions(config: CalibrationConfig) -> tuple[CalibrationConfig, Splits]:
+def read_questions(config: CalibrationConfig, model: SavedModel) -> tuple[CalibrationConfig, Splits]:
     """The questions, and the config with the defaults filled in that follow them and the model."""
     prompts = read_prompts(config)
-    files = ModelFiles(config.model_name_or_path or "", config.model_revision, config.trust_remote_code)
     if config.as_chat is not None:
         config = replace(config, prompt_format="chat" if config.as_chat else "text")
-    config = with_format(config, prompts, files)
+    config = with_format(config, prompts, model)
     splits = split_questions(prompts, config)
     asked = [replace(q.prompt, rows=q.source.rows) for q in (*splits.fit, *splits.validation, *splits.test)]
     if config.stop is None and (drawn := drawn_before(config)):
-        config = replace(config, stop=drawn.stop)
-    elif config.stop is None and (will_reason(asked[0], files.tokenizer) or any(map(_spans_lines, asked))):
+        config = replace(config, stop=[*drawn.provenance.params.stop])
+    elif config.stop is None and (will_reason(asked[0], model.tokenizer) or any(map(_spans_lines, asked))):
         config = replace(config, stop=[])
-    return with_length(replace(config, prompt_format=None), asked, files), splits  # the questions are in format now
+    return with_length(replace(config, prompt_format=None), asked, model), splits  # the questions are in format now
 
 
 def _spans_lines(prompt: Prompt) -> bool:

@@ -1,14 +1,14 @@
 """From one question's clustered samples to an answer and a confidence."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ...core.reasoning import after_reasoning
-from ...metrics.semantic import ALPHAS, MEASURES, WITH_ALPHA, ranked_answers
+from ...sampling.types import Sample
+from .semantic import ALPHAS, MEASURES, WITH_ALPHA, ranked_answers
 
 
 @dataclass(frozen=True)
@@ -16,11 +16,11 @@ class Rule:
     measure: str
     alpha: float | None = None
 
-    def rank(self, samples: Sequence[Mapping[str, Any]], clusters: Sequence[int]) -> list[tuple[str, float]]:
+    def rank(self, samples: Sequence[Sample], clusters: Sequence[int]) -> list[tuple[str, float]]:
         """One answer for each meaning, with its confidence, best first."""
-        mean_logprobs = [each["logprob"] / len(each["token_ids"]) for each in samples]
+        mean_logprobs = [(each.logprob or 0) / len(each.token_ids) for each in samples]
         ranked = ranked_answers(mean_logprobs, clusters, self.measure, self.alpha or 1)
-        return [(after_reasoning(samples[at]["text"]).strip(), confidence) for at, confidence in ranked]
+        return [(after_reasoning(samples[at].text).strip(), confidence) for at, confidence in ranked]
 
 
 RULES = [Rule(measure, alpha) for measure in MEASURES for alpha in (ALPHAS if measure in WITH_ALPHA else [None])]

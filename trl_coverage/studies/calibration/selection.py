@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from sklearn.isotonic import IsotonicRegression
 
-from ...metrics.calibration import Tally, brier
+from .figures import Tally, brier
 from .judging import Answers, Judged
 from .rules import RULES, Rule
 

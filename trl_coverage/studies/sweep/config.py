@@ -4,21 +4,23 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
+from ...core.keys import count_problems, key
 from ...data.sources import name_of
 from ...errors import missing_extra
+from ...sampling.grid import grid_problems
 from ...sampling.length import WORKING_ROOM
-from ...sampling.settings import count_problems, grid_problems
+from ...sampling.params import SamplingKeys
 from ...sampling.statistics import Statistics
 from ...scoring.choose import KINDS
 from ...scoring.embedding import DEFAULT_EMBEDDING_MODEL
-from ..config import Files, StudyConfig, key
+from ..config import Files, StudyConfig, listed
 
 DEFAULT_TEMPERATURES = [0.3, 0.5, 0.7, 0.85, 1.0, 1.2, 1.5]
 DEFAULT_NUM_SAMPLES = 16
 FEWEST_BLOCKS = 5
 MOST_CONCURRENCY = 1000  # the `openai` client's connection pool
 _FOR_LOADING = ("model_revision", "dtype", "attn_implementation", "load_in_4bit", "reshape_top_k")
-_FOR_SAMPLING = ("max_new_tokens", "stop", "top_k", "top_p", "seed", "batch_size", "server_url", "server_concurrency")
+_FOR_SAMPLING = (*(each.name for each in fields(SamplingKeys)), "batch_size", "server_url", "server_concurrency")
 
 
 @dataclass(kw_only=True)
@@ -50,6 +52,7 @@ class SweepConfig(StudyConfig):
         "Estimate slopes in T from neighbouring temperatures, or by the score identity.",
         choices=["neighbours", "score"],
     )
+    turn: bool = key(False, "With a verifier, also give TURN's choice of temperature. Its entropies slow sampling.")
     reshape: bool | None = key(None, "Measure the incoherence signal. By default, where there are prompts alone.")
     reshape_top_k: int | None = key(None, "Renormalise over this many logits, as the paper does. By default all count.")
     rating_column: str | None = key(None, "The column of `samples_file` with your ratings. By default `rating`.")
@@ -57,6 +60,10 @@ class SweepConfig(StudyConfig):
     @property
     def source(self) -> str | None:
         return name_of(self.samples_file) if self.samples_file else self.model_name_or_path
+
+    @property
+    def inputs(self) -> list[str]:
+        return [*listed(self.samples_file), *super().inputs]
 
     @property
     def least_length(self) -> int:
@@ -93,7 +100,7 @@ class SweepConfig(StudyConfig):
             yield from self.budget_problems(
                 self.num_samples or DEFAULT_NUM_SAMPLES, len(self.temperatures or DEFAULT_TEMPERATURES)
             )
-        if self.slopes == "score" and (self.top_k or (self.top_p or 1) < 1):
+        if self.slopes == "score" and self.params.truncates:
             yield "`slopes: score` holds only for untruncated sampling. Remove `top_k` and `top_p`."
         yield from Statistics(self.reshape is not False, self.reshape_top_k).problems()
         if self.reshape and not any(self.temperatures or [1]):
@@ -107,7 +114,7 @@ class SweepConfig(StudyConfig):
         if self.server_concurrency not in range(1, MOST_CONCURRENCY + 1):
             yield f"`server_concurrency` must be from 1 to {MOST_CONCURRENCY}; got {self.server_concurrency}."
         yield from (f"`{name}` has no effect with `server_url`." for name in self._changed(*_FOR_LOADING, "batch_size"))
-        for name, asked in [("reshape", self.reshape), ("slopes: score", self.slopes == "score")]:
+        for name, asked in [("reshape", self.reshape), ("slopes: score", self.slopes == "score"), ("turn", self.turn)]:
             if asked:
                 yield f"`{name}` is unavailable with `server_url`: it needs the logits, which a server does not send."
         yield from missing_extra("`server_url`", "openai", "server")

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from ...core.intervals import ENOUGH_PROMPTS
 from ...data.prompts import Prompt
 from ...errors import SetupError
-from ...metrics.intervals import ENOUGH_PROMPTS
 from .config import FEWEST_BLOCKS
 
 

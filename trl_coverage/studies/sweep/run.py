@@ -1,46 +1,60 @@
 """The temperature sweep from start to end."""
 
+from collections.abc import Sequence
 from contextlib import closing
-from typing import Any
+from functools import reduce
+from operator import or_
 
-from transformers import GenerationConfig
-
+from ...data.prompts import at_most
 from ...errors import refuse
-from ...reporting.results import SWEEP, SWEEP_FILE
 from ...sampling.index import SampleIndex
-from ...sampling.store import stored_settings
+from ...sampling.statistics import NO_STATISTICS
 from ..output import replacing_result, study_files, study_folder
 from ..setup import join_ranks
+from .analyses import ANALYSES
 from .config import SweepConfig
-from .from_file import sweep_file
-from .from_model import sweep_model
-from .serving import SERVING_FILE, Measured, generation_settings, serving_notes, vllm_call
+from .drawn import DrawnSource
+from .saved.measuring import FEATURES_FILE
+from .saved.source import SavedSource
+from .scoring import score_samples, unscored_note
+from .serving import SERVING_FILE, generation_config, serving_notes, vllm_call
+from .types import SWEEP_FILE, Analysis, Source, Sweep, SweepResult
 
 
-def run_sweep(config: SweepConfig) -> dict[str, Any] | None:
+def run_sweep(config: SweepConfig, analyses: Sequence[Analysis] = ANALYSES) -> dict | None:
     """Writes `sweep.json` and returns its contents, on the first rank. The others only sample. See docs/sweeps.md."""
     refuse(config.problems())
-    ranks = join_ranks()
-    with study_folder(config, SWEEP_FILE, ranks), closing(SampleIndex()) as index:
-        if config.samples_file:
-            return _save(config, *sweep_file(config, index, ranks)) if ranks.is_main_process else None
-        swept = sweep_model(config, index, ranks)
-        return None if swept is None else _save(config, swept[0], Measured.in_header(stored_settings(config.folder)))
+    ranks, features = join_ranks(), [FEATURES_FILE] * bool(config.samples_file and config.model_name_or_path)
+    with study_folder(config, SWEEP_FILE.name, SERVING_FILE, *features), closing(SampleIndex()) as index:
+        if config.samples_file and not ranks.is_main_process:
+            return None
+        source: Source = SavedSource(config, index) if config.samples_file else DrawnSource(config, index)
+        config, scorer = source.config, source.scorer()
+        prompts = (scorer.usable if scorer else at_most)(source.prompts, config.num_prompts)
+        design = source.design(prompts) if scorer else None
+
+        needs = reduce(or_, (analysis.needs(config, scorer) for analysis in analyses), NO_STATISTICS)
+        samples = source.samples(prompts, design, needs)
+        if not ranks.is_main_process:
+            return None
+
+        scores = score_samples(scorer, design, samples) if scorer and design else None
+        sweep = Sweep(config, prompts, samples, scores, [] if scores else [unscored_note(prompts)])
+        fields: dict = {"recommended_temperature": None}
+        for analysis in analyses:
+            fields |= analysis.fields_of(analysis.analyse(sweep))
+        return _save(sweep, fields, source.notes).as_json()
 
 
-def _save(config: SweepConfig, result: dict[str, Any], measured: Measured | None) -> dict[str, Any]:
-    temperature, files = result["recommended_temperature"], study_files(config)
+def _save(sweep: Sweep, fields: dict, notes: list[str]) -> SweepResult:
+    config, drawn, temperature = sweep.config, sweep.samples.provenance, fields["recommended_temperature"]
+    result = SweepResult(**fields, name=config.name, source=config.source, vllm=None, notes=[*sweep.notes, *notes])
     if temperature is not None:
-        result["notes"] += serving_notes(measured)
-    result |= {
-        "name": config.name,
-        "source": config.source,
-        "recall_ceiling": config.recall_ceiling,
-        "vllm": None if temperature is None else vllm_call(temperature, measured),
-    }
-    with replacing_result(config, SWEEP_FILE, SWEEP, result):
+        result.vllm = vllm_call(temperature, drawn)
+        result.notes += serving_notes(drawn)
+    with replacing_result(config, SWEEP_FILE, result, SERVING_FILE):
         if temperature is None:
-            files.remove(SERVING_FILE)  # an earlier sweep's, which no longer holds
+            study_files(config).remove(SERVING_FILE)  # an earlier sweep's, which no longer holds
         else:
-            files.write(SERVING_FILE, GenerationConfig(**generation_settings(temperature, measured)).to_json_string())
+            study_files(config).write(SERVING_FILE, generation_config(temperature, drawn).to_json_string())
     return result

@@ -1,0 +1,21 @@
+"""Figures as people read them."""
+
+from ..core.intervals import Estimate
+
+_LABELS = {"f_8": "F₈", "f_1_8": "F₁/₈", "_minus_": " - ", "pass_at_": "pass@", "_": " "}
+
+
+def percent(estimate: Estimate | None, sign: str = "", absent: str = "-") -> str:
+    return absent if estimate is None else interval(estimate, f"{sign}.1f", scale=100)
+
+
+def interval(estimate: Estimate | None, spec: str, scale: float = 1) -> str:
+    if estimate is None:
+        return "-"
+    return f"{scale * estimate.value:{spec}} [{scale * estimate.low:{spec}}, {scale * estimate.high:{spec}}]"
+
+
+def label(name: str) -> str:
+    for part, shown in _LABELS.items():
+        name = name.replace(part, shown)
+    return name

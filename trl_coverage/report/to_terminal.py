@@ -1,0 +1,44 @@
+"""A report in the terminal."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+
+from ..terminal import printable
+from .types import Report, Table
+
+PRINTED_EXCERPTS = 3
+
+
+def print_report(report: Report) -> None:
+    console = Console(markup=False, emoji=False, highlight=False)
+    console.width = console.width if console.is_terminal else 160
+    if len(report.details) == 1:
+        console.print(f"\n{printable(report.details[0].title)}", style="bold")
+    for table in [*(report.details[0].tables if len(report.details) == 1 else ()), *report.summary.tables]:
+        _print_table(console, table)
+    if len(report.details) > 1:
+        console.print(printable(report.method), style="dim")
+    for section in report.sections:
+        console.print(f"\n{printable(section.title)}", style="bold underline")
+        console.print(printable("\n".join(section.findings)))
+        for table in section.tables:
+            _print_table(console, table)
+        if section.excerpts:
+            rows = [[about, text[:200]] for about, _, text in section.excerpts[:PRINTED_EXCERPTS]]
+            _print_table(console, Table(section.excerpts_title, ["sample", "how it begins"], rows))
+    for note in report.notes:
+        console.print(f"Note: {printable(note)}")
+
+
+def _print_table(console: Console, table: Table) -> None:
+    drawn = RichTable(*map(printable, table.header), box=box.SIMPLE_HEAD)
+    for column in drawn.columns:
+        column.overflow = "fold"
+    for at, row in enumerate(table.rows):
+        drawn.add_row(*(printable(str(cell)) for cell in row), style="bold" if at in table.marked else None)
+    if table.title:
+        console.print(f"\n{printable(table.title)}", style="bold")
+    console.print(drawn)
+    if table.caption:
+        console.print(printable(table.caption), style="dim")

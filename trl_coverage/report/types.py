@@ -1,0 +1,64 @@
+"""What a report is made of. It is all plain text and pictures, for the terminal, the page and W&B alike."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..core.records import Record
+
+
+@dataclass
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]  # text, unless it is a report's `data`
+    caption: str = ""
+    marked: Collection[int] = ()
+
+
+class Picture(NamedTuple):
+    name: str
+    caption: str
+    png: bytes
+
+
+class Excerpt(NamedTuple):
+    about: str
+    prompt: str
+    text: str
+
+
+class SampleList(NamedTuple):
+    prompt: str
+    label: str
+    texts: list[str]
+    accepted: list[bool] | None
+    is_open: bool
+
+
+@dataclass
+class Section:
+    title: str
+    findings: list[str] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    pictures: list[Picture] = field(default_factory=list)
+    excerpts: list[Excerpt] = field(default_factory=list)
+    excerpts_title: str = ""
+    code: dict[str, str] = field(default_factory=dict)  # by title; this and the samples are for the page only
+    samples: list[SampleList] = field(default_factory=list)
+
+
+@dataclass
+class Report:
+    runs: list[str]
+    method: str
+    summary: Section
+    notes: list[str]
+    sections: list[Section]
+    details: list[Section]  # the page ends with them, and the terminal shows the tables of a lone one
+    results: Record  # for programs
+    data: Table | None = None  # numbers to chart in W&B
+
+    @property
+    def pictures(self) -> list[Picture]:
+        return [each for section in (self.summary, *self.sections) for each in section.pictures]

@@ -1,0 +1,105 @@
+"""Samples while they grow."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ...errors import SetupError
+from ..params import SamplingParams
+from ..spelling import Spelling
+from ..statistics import NO_STATISTICS, Statistics
+from ..types import Request, Sample
+from .draw import draw_tokens, log_probabilities
+
+NOT_FINITE = "The model's logits are not finite. In float16, try `dtype: bfloat16` or `float32`."
+
+
+@dataclass(frozen=True)
+class Start:
+    """What the samples of one request share."""
+
+    request: Request
+    prompt_ids: tuple[int, ...]
+    open_block: str  # the marker of the reasoning block in which the prompt ends, if any
+    end_tokens: frozenset[int]
+    spelling: Spelling
+
+
+@dataclass
+class Row:
+    start: Start
+    sample_index: int
+    tokens: list[int] = field(default_factory=list)
+    logprob: float = 0.0
+    finish_reason: str | None = None
+    measured: list[NDArray] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.params, self.stream = self.start.request.params, self.start.request.stream(self.sample_index)
+
+
+def rows_at_once(logits: Tensor) -> int:
+    """On the CPU, a few at a time keep the temporaries small and in the processor's cache."""
+    return max((2**19 if logits.device.type == "cpu" else 2**26) // logits.size(1), 1)
+
+
+class TokenPicker:
+    """Draws each row's next token from its logits, and decides when the row has ended."""
+
+    def __init__(self, statistics: Statistics = NO_STATISTICS) -> None:
+        self.statistics = statistics
+
+    def advance(self, rows: Sequence[Row], logits: Tensor, places: Tensor) -> Tensor:
+        """[rows] the tokens drawn, each from its place [rows] in `logits` [any, V]."""
+        # Rows with one history and one temperature draw from one distribution.
+        alike: dict[SamplingParams, dict[tuple[int, float], list[Row]]] = defaultdict(lambda: defaultdict(list))
+        for row, place in zip(rows, places.tolist(), strict=True):
+            alike[row.params.untempered][place, row.params.temperature].append(row)
+        step = rows_at_once(logits)
+        for groups in alike.values():
+            keys = list(groups)
+            for some in (keys[start : start + step] for start in range(0, len(keys), step)):
+                self._advance([groups[key] for key in some], logits[[place for place, _ in some]])
+        return torch.tensor([row.tokens[-1] for row in rows], device=logits.device)
+
+    def _advance(self, groups: Sequence[Sequence[Row]], logits: Tensor) -> None:
+        rows, device = [row for group in groups for row in group], logits.device
+        source = torch.tensor([at for at, group in enumerate(groups) for _ in group], device=device)
+        temperatures = torch.tensor([each[0].params.temperature for each in groups], dtype=torch.float32, device=device)
+        log_probs = log_probabilities(logits, temperatures, rows[0].params)
+        tokens = draw_tokens(log_probs, temperatures == 0, source, [row.stream for row in rows])
+        scores = log_probs[source, tokens]
+        if scores.isnan().any():
+            raise SetupError(NOT_FINITE)
+        if self.statistics:
+            for row, values in zip(rows, self.statistics.per_token(logits, temperatures, source, tokens), strict=True):
+                row.measured.append(values)
+        for row, token, score in zip(rows, tokens.tolist(), scores.tolist(), strict=True):
+            row.tokens.append(token)
+            row.logprob += score
+            if token in row.start.end_tokens:
+                row.finish_reason = "eos"
+            elif row.start.spelling.has_stopped(row.tokens):
+                row.finish_reason = "stop"
+            elif len(row.tokens) == row.params.max_new_tokens:
+                row.finish_reason = "length"
+
+    def sample_of(self, row: Row) -> Sample:
+        spelling, temperature = row.start.spelling, row.params.temperature
+        text = spelling.until_stop(row.tokens)  # which may end in the end token
+        if row.finish_reason == "eos":
+            text = min(text, spelling.text(row.tokens[:-1]), key=len)
+        return Sample(
+            prompt_index=row.start.request.prompt_index,
+            temperature=temperature,
+            sample_index=row.sample_index,
+            text=text,
+            token_ids=row.tokens,
+            logprob=row.logprob,
+            finish_reason=row.finish_reason,
+            statistics=self.statistics.per_response(row.measured, text) if self.statistics and temperature else {},
+        )

@@ -1,0 +1,105 @@
+"""The settings of a decoder: as recipe keys, as what they do to the logits, and in the words of each server."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from numbers import Integral, Real
+from typing import Self
+
+from pydantic import JsonValue
+from torch import Tensor
+
+from ..core.keys import count_problems, is_number, key
+
+
+@dataclass(kw_only=True)
+class SamplingKeys:
+    """Each is a field of `SamplingParams`."""
+
+    max_new_tokens: int | None = key(None, "The most tokens per sample. By default, enough for every reference.")
+    stop: list[str] | None = key(None, "Strings that end a sample. In a flag, \\n is a line break.")
+    seed: int = key(0, "Seeds the samples. The choice and split of prompts do not depend on it.")
+    top_k: int | None = key(None, "Draw from the k likeliest tokens only. Off by default.")
+    top_p: float | None = key(None, "Draw from the nucleus of this mass only. Off by default.")
+
+    def sampling_params(self, default_length: int) -> "SamplingParams":
+        given = {each.name: getattr(self, each.name) for each in fields(SamplingKeys)}
+        length = default_length if self.max_new_tokens is None else self.max_new_tokens
+        given.update(max_new_tokens=length, stop=stop_strings(self.stop))
+        return SamplingParams(**given)
+
+
+@dataclass(frozen=True)
+class SamplingParams:
+    """Everything but the model and the prompt that decides what is drawn."""
+
+    max_new_tokens: int
+    stop: tuple[str, ...] = ()
+    seed: int = 0
+    top_k: int | None = None
+    top_p: float | None = None
+    temperature: float = field(default=1.0, kw_only=True)  # 0 is greedy
+
+    def at(self, temperature: float) -> Self:
+        return replace(self, temperature=float(temperature))
+
+    @cached_property
+    def untempered(self) -> Self:
+        return self.at(1)
+
+    @property
+    def truncates(self) -> bool:
+        return bool(self.top_k or (self.top_p or 1) < 1)
+
+    def truncate(self, scaled: Tensor) -> Tensor:
+        """[B, V] the logits over the temperature, with -inf for each token that may not be drawn."""
+        if self.top_k is not None and self.top_k < scaled.size(1):
+            scaled = scaled.masked_fill(scaled < scaled.topk(self.top_k).values[:, -1:], -math.inf)
+        if self.top_p is not None and self.top_p < 1:
+            ordered, order = scaled.softmax(dim=1).sort(dim=1, descending=True, stable=True)
+            beyond = ordered.cumsum(dim=1) - ordered >= self.top_p
+            scaled = scaled.masked_fill(beyond.scatter(1, order, beyond), -math.inf)
+        return scaled
+
+    def problems(self) -> Iterator[str]:
+        yield from count_problems("max_new_tokens", self.max_new_tokens)
+        if not all(isinstance(text, str) for text in self.stop):
+            yield f"`stop` must be a list of strings; got {list(self.stop)!r}."
+        if "" in self.stop:
+            yield "`stop` holds an empty string, which would end every sample at once."
+        if not is_number(self.seed, Integral):
+            yield f"`seed` must be a whole number; got {self.seed!r}."
+        if self.top_k is not None:
+            yield from count_problems("top_k", self.top_k, otherwise=", or None for no limit")
+        if self.top_p is not None and not (is_number(self.top_p, Real) and 0 < self.top_p <= 1):
+            yield f"`top_p` must be in (0, 1]; got {self.top_p!r}."
+
+    def for_transformers(self) -> dict[str, JsonValue]:
+        """Each neutral value is spelt out, because an unset one is filled from the model's config or with top-k 50.
+
+        The length is left to the caller, here and for vLLM: a study's limit would cut real replies short.
+        """
+        settings: dict[str, JsonValue] = {"do_sample": self.temperature > 0, "num_beams": 1, "repetition_penalty": 1.0}
+        settings |= {"no_repeat_ngram_size": 0, "min_length": 0, "min_new_tokens": 0}
+        settings |= {"suppress_tokens": [], "begin_suppress_tokens": []}
+        if self.temperature > 0:
+            settings |= self._distribution(no_top_k=0) | {"typical_p": 1.0, "epsilon_cutoff": 0.0, "eta_cutoff": 0.0}
+        return settings | ({"stop_strings": [*self.stop]} if self.stop else {})
+
+    def for_vllm(self) -> dict[str, JsonValue]:
+        """What vLLM would otherwise take from the model's generation config, and the two penalties."""
+        settings = self._distribution(no_top_k=-1)
+        settings |= {"repetition_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
+        return settings | ({"stop": [*self.stop]} if self.stop else {})
+
+    def _distribution(self, no_top_k: int) -> dict[str, JsonValue]:
+        cuts = {"top_k": self.top_k or no_top_k, "top_p": self.top_p or 1.0, "min_p": 0.0}
+        return {"temperature": self.temperature, **cuts}
+
+
+def stop_strings(stop: str | Iterable[str] | None) -> tuple[str, ...]:
+    """A lone string is one stop string, not one per character."""
+    if stop is None:
+        return ()
+    return (stop,) if isinstance(stop, str) or not isinstance(stop, Iterable) else tuple(stop)

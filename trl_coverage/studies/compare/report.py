@@ -1,0 +1,103 @@
+"""Putting a report together from what each feature has to show."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ...core.records import Record
+from ...report.plotting import styles
+from ...report.types import Report, Section
+from ..calibration.result import STUDY_FILE
+from ..calibration.section import calibration_section
+from ..sweep.analyses import ANALYSES
+from ..sweep.analyses.frontier.analysis import FrontierAnalysis
+from ..sweep.analyses.frontier.comparing import compare_frontiers, every_figure
+from ..sweep.analyses.frontier.figures import Named
+from ..sweep.analyses.frontier.matching import Match
+from ..sweep.analyses.frontier.section import method
+from ..sweep.types import SWEEP_FILE
+from .runs import Run
+from .training import training_summary
+
+_FRONTIER = FrontierAnalysis()
+
+
+class RunResults(Record):
+    name: str
+    sweep: dict | None  # sweep.json, if the sweep was scored
+    incoherence: dict | None
+    calibration: dict | None
+    training: list[dict]
+
+
+class Results(Record):
+    runs: list[RunResults]
+    matched_precision: list[Match]
+    notes: list[str]
+
+
+def build_report(runs: list[Run], precisions: Sequence[float] = ()) -> Report:
+    styled = list(zip(runs, styles(), strict=False))
+    scored = [
+        (run, Named(run.name, found, style))
+        for run, style in styled
+        if run.sweep and (found := _FRONTIER.result_in(run.sweep))
+    ]
+    frontiers = [named for _, named in scored]
+    summary, matches = compare_frontiers(frontiers, precisions)
+    training = training_summary([(run.name, run.history, style) for run, style in styled])
+    summary.tables += training.tables
+    summary.pictures += training.pictures
+    notes = [*summary.findings, *_notes(runs)]
+    sections = [
+        replace(
+            each,
+            title=f"{run.name}: {each.title}",
+            pictures=[p._replace(name=f"run{number}_" * (len(runs) > 1) + p.name) for p in each.pictures],
+        )
+        for number, run in enumerate(runs, start=1)
+        for each in _sections(run)
+    ]
+    return Report(
+        runs=[run.name for run in runs],
+        method=method(frontiers[0].frontier) if frontiers else "",
+        summary=summary,
+        notes=notes,
+        sections=sections,
+        details=[_details(run, _FRONTIER.section(named.frontier)) for run, named in scored],
+        results=Results(runs=list(map(_results, runs)), matched_precision=matches, notes=notes),
+        data=every_figure(frontiers),
+    )
+
+
+def _sections(run: Run) -> Iterator[Section]:
+    for analysis in ANALYSES:
+        if run.sweep and analysis.key != _FRONTIER.key and (result := analysis.result_in(run.sweep)):
+            yield analysis.section(result)
+    if run.calibration:
+        yield calibration_section(run.calibration)
+
+
+def _details(run: Run, section: Section) -> Section:
+    assert run.sweep is not None
+    code = {"The measured set-up in vLLM": run.sweep.vllm} if run.sweep.vllm else {}
+    return replace(
+        section, title=f"{run.name}, {section.title}", findings=[f"Samples from `{run.sweep.source}`"], code=code
+    )
+
+
+def _notes(runs: list[Run]) -> Iterator[str]:
+    own = {run.name: study.notes for run in runs if (study := run.sweep or run.calibration)}
+    for note in dict.fromkeys(note for each in own.values() for note in each):
+        names = [name for name, each in own.items() if note in each]
+        yield note if len(names) == len(own) else f"{', '.join(names)}: {note}"
+
+
+def _results(run: Run) -> RunResults:
+    sweep = SWEEP_FILE.form.stamped(run.sweep.as_json()) if run.sweep else {}
+    return RunResults(
+        name=run.name,
+        incoherence=sweep.pop("incoherence", None),
+        sweep=sweep if _FRONTIER.key in sweep else None,
+        calibration=STUDY_FILE.form.stamped(run.calibration.as_json()) if run.calibration else None,
+        training=run.history.measurements(),
+    )

@@ -1,0 +1,101 @@
+"""What training runs logged of drift, precision and recall."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import cycle
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+
+from ...report.plotting import MARKERS, Style, picture, with_legend
+from ...report.text import label
+from ...report.types import Section, Table
+from ...terminal import printable
+
+DRIFT_KEYS = ("chosen", "rejected", "chosen_p10", "chosen_below_zero", "chosen_per_token", "calibration_error")
+_OTHER_RECALL = re.compile("(.*?)(?:pooled|ideal|human|like_for_like)_")  # what else a set logs, after its name
+
+
+@dataclass(frozen=True)
+class History:
+    entries: list[dict]
+
+    def series(self, key: str) -> dict[int, float]:
+        return {entry["step"]: entry[key] for entry in self.entries if key in entry}
+
+    def drift_sets(self) -> list[str]:
+        """What follows `drift/` in the keys of each set that was probed. Pooled, a fall in one set would hide."""
+        named = [prefix for prefix in self._between("drift/", "chosen") if prefix.endswith("/")]
+        return named or [""] * bool(self.series("drift/chosen"))
+
+    def coverage_sets(self) -> list[str]:
+        """Likewise after `eval_`, for precision and recall."""
+        found = [each for each in self._between("eval_", "recall") if self.series(f"eval_{each}precision")]
+        return [each for each in found if not ((match := _OTHER_RECALL.fullmatch(each)) and match[1] in found)]
+
+    def measurements(self) -> list[dict]:
+        keys = {"drift/chosen", *(f"eval_{each}recall" for each in self._between("eval_", "recall"))}
+        return [entry for entry in self.entries if keys & entry.keys()]
+
+    def _between(self, start: str, end: str) -> list[str]:
+        keys = dict.fromkeys(key for entry in self.entries for key in entry)
+        return [key[len(start) : -len(end)] for key in keys if key.startswith(start) and key.endswith(end)]
+
+
+class _Set(NamedTuple):
+    name: str
+    history: History
+    prefix: str
+    style: Style
+
+    def series(self, key: str) -> dict[int, float]:
+        return self.history.series(self.prefix + key)
+
+    def last_row(self, keys: Sequence[str], spec: str, scale: float = 1) -> list[str]:
+        step = max(self.series(keys[0]))
+        return [self.name, str(step), *(format(scale * self.series(key)[step], spec) for key in keys)]
+
+
+def training_summary(runs: Sequence[tuple[str, History, Style]]) -> Section:
+    summary = Section("")
+    if sets := [each for run in runs for each in _sets(*run, "drift/", run[1].drift_sets())]:
+        caption = "Implicit rewards, beta times the log-ratio, on each run's fixed probe of pairs."
+        header, rows = ["run", "step", *map(label, DRIFT_KEYS)], [each.last_row(DRIFT_KEYS, ".3g") for each in sets]
+        summary.tables.append(Table("Reward drift at the last probe", header, rows, caption))
+        panels = {
+            "chosen": "Chosen reward",
+            "rejected": "Rejected reward",
+            "chosen_below_zero": "Share of chosen below zero",
+        }
+        summary.pictures.append(picture("drift", caption, lambda: _against_steps(sets, panels)))
+    if sets := [each for run in runs for each in _sets(*run, "eval_", run[1].coverage_sets())]:
+        caption = "Percentages at one temperature, as logged in training. Sweep the models to compare them."
+        panels = {"precision": "Precision", "recall": "Recall"}
+        rows = [each.last_row([*panels], ".1f", scale=100) for each in sets]
+        summary.tables.append(Table("Coverage at the last evaluation", ["run", "step", *panels], rows, caption))
+        caption = "Precision and recall during training."
+        summary.pictures.append(picture("training", caption, lambda: _against_steps(sets, panels)))
+    return summary
+
+
+def _sets(name: str, history: History, style: Style, start: str, prefixes: list[str]) -> list[_Set]:
+    """A run keeps its colour, and its sets differ by line and marker."""
+    looks = (
+        {**style, "linestyle": line} | ({} if line == "-" else {"marker": marker})
+        for line, marker in zip(cycle(["-", "--", ":", "-."]), cycle(MARKERS))
+    )
+    return [
+        _Set(name + f" ({printable(each[:-1])})" * bool(each), history, start + each, look)
+        for each, look in zip(prefixes, looks, strict=False)
+    ]
+
+
+def _against_steps(sets: Sequence[_Set], panels: Mapping[str, str]) -> Figure:
+    figure = Figure(figsize=(3.1 * len(panels), 3.2))
+    for axes, (key, title) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
+        axes.axhline(0, color="black", linewidth=0.6)
+        for each in sets:
+            axes.plot(*zip(*each.series(key).items(), strict=True), **each.style)
+        axes.set(xlabel="Step", ylabel=title)
+    return with_legend(figure, [(each.name, each.style) for each in sets])

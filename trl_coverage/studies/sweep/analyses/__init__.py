@@ -1,0 +1,9 @@
+"""What a sweep makes of its samples."""
+
+from ..types import Analysis
+from .budget.analysis import BudgetAnalysis
+from .frontier.analysis import FrontierAnalysis
+from .incoherence.analysis import IncoherenceAnalysis
+
+ANALYSES: list[Analysis] = [FrontierAnalysis(), BudgetAnalysis(), IncoherenceAnalysis()]
+PICTURES = [name for analysis in ANALYSES for name in analysis.pictures]

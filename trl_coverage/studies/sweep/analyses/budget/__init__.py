@@ -1,0 +1,1 @@
+"""The best temperature for a budget of k samples."""

@@ -1,0 +1,1 @@
+"""Precision against recall over the temperatures, and the one to recommend."""

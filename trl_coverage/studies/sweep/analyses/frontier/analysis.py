@@ -1,0 +1,92 @@
+"""The temperature is chosen on one split, and every figure comes from the other."""
+
+from collections.abc import Iterator
+
+from .....data.prompts import fingerprint
+from .....report.types import Section
+from .....sampling.types import UNKNOWN_TEMPERATURE
+from ...types import Analysis, Scores, Sweep, SweepResult
+from .estimates import point_of
+from .recommendation import Measured, advise
+from .result import Example, Frontier, Means, Point, PromptCounts, Scoring, Units
+from .section import frontier_section
+
+EXAMPLE_PROMPTS, EXAMPLE_SAMPLES = 3, 5
+
+
+class FrontierAnalysis(Analysis[Frontier]):
+    """Its fields stand at the top of sweep.json."""
+
+    key, kind, pictures = "points", Frontier, ("frontier", "temperature", "curves")
+
+    def analyse(self, sweep: Sweep) -> Frontier | None:
+        if (scores := sweep.scores) is None:
+            return None
+        scorer, design, test, config = scores.scorer, scores.design, scores.test, sweep.config
+        named = [None if t == UNKNOWN_TEMPERATURE else t for t in sweep.samples.temperatures]
+        points = [point_of(t, blocks, scorer, design.budget) for t, blocks in zip(named, test.scores, strict=True)]
+        chosen_on, reported = Measured.of(scores.selection, design.budget), Measured.of(test, design.budget)
+        advice = advise(sweep, scores)
+        sweep.notes.extend([*advice.notes, *_cautions(points, advice.place, config.min_precision)])
+        if scores.left_out:
+            sweep.notes.append(f"The verifier gave None for {scores.left_out} prompts, which are left out.")
+        sweep.notes.extend(scorer.notes())
+        references = sorted((prompt.id, prompt.references_key()) for prompt in design.test.prompts)
+        return Frontier(
+            scoring=Scoring(kind=scorer.kind, **scorer.describe(design.budget)._asdict()),
+            budget=design.budget,
+            unit="block" if design.by_blocks else "prompt",
+            num_prompts=PromptCounts(
+                selection=len(scores.selection.prompts), test=len(test.prompts), left_out=scores.left_out
+            ),
+            num_blocks=len(test.blocks),
+            comparison_key=fingerprint([scorer.kind, scorer.settings, design.budget, list(test.blocks), references]),
+            min_precision=config.min_precision,
+            recall_ceiling=config.recall_ceiling,
+            recommended_temperature=None if advice.place is None else named[advice.place],
+            selection=Means(precision=chosen_on.precision.mean(0).tolist(), recall=chosen_on.recall.mean(0).tolist()),
+            points=points,
+            units=Units(
+                ids=list(test.blocks) if design.by_blocks else [prompt.id for prompt in test.prompts],
+                precision=reported.precision.tolist(),
+                recall=reported.recall.tolist(),
+            ),
+            examples=list(_examples(sweep, scores, points)),
+        )
+
+    def section(self, result: Frontier) -> Section:
+        return frontier_section(result)
+
+    def fields_of(self, result: Frontier | None) -> dict[str, object]:
+        return dict(result or {})
+
+    def result_in(self, sweep: SweepResult) -> Frontier | None:
+        return Frontier.model_validate(dict(sweep)) if hasattr(sweep, self.key) else None
+
+
+def _examples(sweep: Sweep, scores: Scores, points: list[Point]) -> Iterator[Example]:
+    test = scores.test
+    for prompt in test.prompts[:EXAMPLE_PROMPTS]:
+        for t, point, blocks in zip(sweep.samples.temperatures, points, test.scores, strict=True):
+            samples, accepted = (
+                sweep.samples.of(prompt, t, test.blocks[0], scores.design.budget),
+                blocks[0][prompt.id].accepted,
+            )
+            yield Example(
+                prompt=str(prompt),
+                temperature=point.temperature,
+                texts=[sample.text for sample in samples[:EXAMPLE_SAMPLES]],
+                accepted=None if accepted is None else accepted[:EXAMPLE_SAMPLES].tolist(),
+            )
+
+
+def _cautions(points: list[Point], best: int | None, min_precision: float) -> Iterator[str]:
+    if best is None:
+        return
+    figures = points[best].figures
+    if figures["precision"].value < min_precision:
+        yield "On the test split, precision at the recommended temperature is below the floor."
+    if len(points) > 1 and best in (0, len(points) - 1) and points[best].temperature:
+        yield "The recommended temperature is at the edge of the grid. A better one may lie beyond it."
+    if (cut_off := figures.get("cut_off")) and cut_off.value > 0.1:
+        yield f"`max_new_tokens` cut off {cut_off.value:.0%} of its samples. Raise it, or set `stop`."

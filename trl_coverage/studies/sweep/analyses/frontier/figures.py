@@ -1,0 +1,96 @@
+"""The figures that compare sweeps."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from .....report.plotting import Style, picture, with_legend
+from .....report.types import Picture
+from .result import Curve, Frontier
+
+
+class Named(NamedTuple):
+    name: str
+    frontier: Frontier
+    style: Style
+
+
+def frontier_pictures(sweeps: Sequence[Named]) -> Iterator[Picture]:
+    caption = "Each point is a temperature, with 95% intervals. The ring marks the recommended one."
+    yield picture("frontier", f"The precision-recall frontier. {caption}", lambda: _frontier(sweeps))
+    if known := [each for each in sweeps if each.frontier.knows_temperature]:
+        caption = "The same figures against temperature, with 95% bands."
+        yield picture("temperature", caption, lambda: _against_temperature(known))
+    if curves := [
+        (name, point.curve, style) for name, each, style in sweeps if (point := each.headline) and point.curve
+    ]:
+        caption = "Precision-recall curves at the recommended temperature, with pointwise 95% bands."
+        yield picture("curves", f"{caption} For reference texts they are pooled over prompts.", lambda: _curves(curves))
+
+
+def _bounds(sweep: Frontier, name: str) -> NDArray:
+    """[3, T] value, low and high, in percent."""
+    return 100 * np.transpose([astuple(point.figures[name]) for point in sweep.points])
+
+
+def _frontier(sweeps: Sequence[Named]) -> Figure:
+    figure = Figure(figsize=(6.4, 4.4))
+    axes, first = figure.subplots(), sweeps[0].frontier
+    for _, sweep, style in sweeps:
+        x, y = _bounds(sweep, "recall"), _bounds(sweep, "precision")
+        axes.errorbar(
+            x[0], y[0], xerr=abs(x[1:] - x[0]), yerr=abs(y[1:] - y[0]), fmt="none", alpha=0.3, ecolor=style["color"]
+        )
+        axes.plot(x[0], y[0], **style)
+        for point, place in zip(sweep.points, zip(x[0], y[0], strict=True), strict=True):
+            if point is sweep.recommended:
+                axes.plot(*place, "o", markersize=11, markerfacecolor="none", markeredgecolor=style["color"])
+            if len(sweeps) == 1:  # with more, the labels would collide
+                axes.annotate(f"T = {point.label}", place, (7, 7), textcoords="offset points", fontsize=8)
+    guide: Style = {"color": "#555555", "linewidth": 1}
+    note: Style = {"color": "#555555", "fontsize": 9, "textcoords": "offset points"}
+    if ceiling := 100 * (first.recall_ceiling or 0):
+        axes.axvline(ceiling, linestyle="--", **guide)
+        along = axes.get_xaxis_transform()
+        axes.annotate("recall ceiling", (ceiling, 0), (-12, 8), xycoords=along, rotation=90, **note)
+    if floor := 100 * first.min_precision:
+        axes.axhline(floor, linestyle=":", **guide)
+        axes.annotate("precision floor", (0, floor), (6, -12), xycoords=axes.get_yaxis_transform(), **note)
+    axes.set(xlabel=f"Recall at {first.budget:,} samples (%)", ylabel="Precision (%)")
+    axes.margins(x=0.08, y=0.08)
+    rings = [f" (ring: T = {ring.label})" if (ring := each.frontier.recommended) else "" for each in sweeps]
+    return with_legend(figure, [(each.name + end, each.style) for each, end in zip(sweeps, rings, strict=True)])
+
+
+def _against_temperature(sweeps: Sequence[Named]) -> Figure:
+    panels = {"precision": "Precision (%)", "recall": "Recall (%)", "cut_off": "Cut off by the length limit (%)"}
+    known = [point.figures for each in sweeps for point in each.frontier.points]
+    panels = {name: title for name, title in panels.items() if all(name in figures for figures in known)}
+    figure = Figure(figsize=(3.1 * len(panels), 3.2))
+    for axes, (name, title) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
+        for _, sweep, style in sweeps:
+            grid, (value, low, high) = [point.temperature for point in sweep.points], _bounds(sweep, name)
+            axes.plot(grid, value, **style)
+            axes.fill_between(grid, low, high, color=style["color"], alpha=0.15, linewidth=0)
+        axes.set(xlabel="Temperature", ylabel=title)
+    return with_legend(figure, [(each.name, each.style) for each in sweeps])
+
+
+def _curves(curves: Sequence[tuple[str, Curve, Style]]) -> Figure:
+    figure = Figure(figsize=(4.6, 4.4))
+    axes = figure.subplots()
+    for _, curve, style in curves:
+        precision, recall, low, high = 100 * np.array([curve.precision, curve.recall, curve.low, curve.high])
+        axes.plot(recall, precision, **style, markevery=6)
+        # Each point lies on a ray of fixed slope, and so do its bounds.
+        slope, outline = (
+            np.divide(recall, precision, out=np.zeros_like(low), where=precision > 0),
+            np.r_[low, high[::-1]],
+        )
+        axes.fill(outline * np.r_[slope, slope[::-1]], outline, color=style["color"], alpha=0.15, linewidth=0)
+    axes.set(xlabel="Recall (%)", ylabel="Precision (%)", xlim=(0, 102), ylim=(0, 102))
+    return with_legend(figure, [(name, style) for name, _, style in curves])

@@ -1,0 +1,89 @@
+"""A sweep's precision and recall, as sweep.json holds them."""
+
+from typing import Literal
+
+from .....core.intervals import Estimate
+from .....core.records import Record
+
+FIXED_FIGURES = ("human_", "ideal_")  # no temperature moves these
+
+
+class Curve(Record):
+    precision: list[float]
+    recall: list[float]
+    low: list[float]
+    high: list[float]
+
+
+class Point(Record):
+    temperature: float | None  # samples made elsewhere may come without one, and are then the only point
+    figures: dict[str, Estimate]
+    curve: Curve | None
+
+    @property
+    def label(self) -> str:
+        return "unknown" if self.temperature is None else f"{self.temperature:g}"
+
+
+class Scoring(Record):
+    kind: str
+    precision: str  # what each means here
+    recall: str
+
+
+class PromptCounts(Record):
+    selection: int
+    test: int
+    left_out: int
+
+
+class Means(Record):
+    precision: list[float]  # [T]
+    recall: list[float]
+
+
+class Units(Record):
+    ids: list[str] | list[int]  # of prompts or of blocks
+    precision: list[list[float]]  # [units, T]
+    recall: list[list[float]]
+
+
+class Example(Record):
+    prompt: str
+    temperature: float | None
+    texts: list[str]
+    accepted: list[bool] | None
+
+
+class Frontier(Record):
+    scoring: Scoring
+    budget: int
+    unit: Literal["prompt", "block"]
+    num_prompts: PromptCounts
+    num_blocks: int
+    comparison_key: str  # equal for two sweeps whose figures measure the same thing
+    min_precision: float
+    recall_ceiling: float | None
+    recommended_temperature: float | None
+    selection: Means
+    points: list[Point]  # this and the units are of the test split
+    units: Units
+    examples: list[Example]
+
+    @property
+    def knows_temperature(self) -> bool:
+        return self.points[0].temperature is not None
+
+    @property
+    def recommended(self) -> Point | None:
+        chosen = self.recommended_temperature
+        return next((point for point in self.points if chosen is not None and point.temperature == chosen), None)
+
+    @property
+    def headline(self) -> Point | None:
+        """The point that stands for the sweep, if one does."""
+        return self.recommended if self.knows_temperature else self.points[0]
+
+    @property
+    def blocks_in_all(self) -> int:
+        return 2 * self.num_blocks if self.unit == "block" else 1

@@ -1,0 +1,79 @@
+"""A model or a server, as the source of a sweep's samples."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from accelerate import PartialState
+
+from ...data.prompts import Prompt, has_conversations
+from ...errors import SetupError
+from ...sampling.index import SampleIndex
+from ...sampling.prompting import in_format
+from ...sampling.saved_model import LoadingKeys, SavedModel, SavedModelSampler
+from ...sampling.server import ServerSampler
+from ...sampling.statistics import Statistics
+from ...sampling.store import Provenance, SampleStore
+from ...sampling.types import Sampler
+from ...scoring.base import Scorer
+from ..defaults import with_format, with_length
+from ..setup import read_prompts
+from .config import DEFAULT_NUM_SAMPLES, DEFAULT_TEMPERATURES, SweepConfig
+from .design import Design, default_blocks, plan
+from .scoring import scorer_for
+from .types import Samples
+
+
+class DrawnSource:
+    def __init__(self, config: SweepConfig, index: SampleIndex) -> None:
+        if config.server_url and PartialState().num_processes > 1:
+            raise SetupError(
+                "`server_url` needs one process. Start it without a launcher, and raise `server_concurrency`."
+            )
+        self.config, self.index, self.notes = config, index, list[str]()
+        self.budget = config.num_samples or DEFAULT_NUM_SAMPLES
+        with PartialState().main_process_first():
+            self.prompts = read_prompts(config)
+
+    def scorer(self) -> Scorer | None:
+        return scorer_for(self.config, self.prompts, can_go_without=True)
+
+    def design(self, prompts: list[Prompt]) -> Design:
+        blocks = self.config.num_blocks
+        return plan(prompts, self.budget, default_blocks(len(prompts)) if blocks is None else blocks)
+
+    def samples(self, prompts: list[Prompt], design: Design | None, needs: Statistics) -> Samples:
+        config, count = self.config, design.samples_per_prompt if design else self.budget
+        if needs and config.server_url:
+            raise SetupError(
+                f"{prompts[0].where}: there are no references and no verifier. The incoherence signal, which does "
+                "without them, is unavailable with `server_url`: it needs the logits."
+            )
+        temperatures = sorted(map(float, config.temperatures or DEFAULT_TEMPERATURES))
+        sampler, provenance = _sampler_for(config, prompts, needs)
+        store = SampleStore(config.folder, provenance, self.index, needs, config.overwrite_output_dir)
+        store.fill(sampler, prompts, dict.fromkeys(temperatures, count))
+        return Samples(self.index, temperatures, count, needs, provenance)
+
+
+def _sampler_for(config: SweepConfig, prompts: list[Prompt], statistics: Statistics) -> tuple[Sampler, Provenance]:
+    name = config.model_name_or_path or ""
+    if config.server_url:
+        server = ServerSampler(config.server_url, name, config.server_concurrency)
+        served = _served_model([server.root, name], config)
+        config = with_length(with_format(config, prompts, served), prompts, served)
+        identity = server.identity(None if config.overwrite_output_dir else config.folder)
+        return server, Provenance(identity, config.params, config.prompt_format)
+    model = SavedModel(name, config, PartialState())
+    config = with_length(with_format(config, prompts, model), prompts, model)
+    chat = has_conversations(in_format(prompt, config.prompt_format) for prompt in prompts)
+    provenance = Provenance(model.identity(chat), config.params, config.prompt_format)
+    return SavedModelSampler(model, config.batch_size, statistics), provenance
+
+
+def _served_model(names: list[str | None], config: SweepConfig) -> SavedModel | None:
+    """A served model may have any name. One that is a folder here, or a Hub model's, has files to go by."""
+    for name in filter(None, names):
+        if "/" in name or Path(name).is_dir():
+            with suppress(SetupError):
+                return SavedModel(name, LoadingKeys())
+    return None

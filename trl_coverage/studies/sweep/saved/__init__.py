@@ -1,0 +1,1 @@
+"""Samples that were made elsewhere, as the source of a sweep."""

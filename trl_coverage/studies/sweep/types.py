@@ -1,0 +1,113 @@
+"""What flows through a sweep: prompts, samples, scores, and the results of its analyses."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Generic, Protocol
+
+from ...core.records import R, Record, RecordFile
+from ...data.prompts import Prompt
+from ...report.types import Section
+from ...sampling.index import SampleIndex
+from ...sampling.statistics import NO_STATISTICS, Statistics
+from ...sampling.store import Provenance
+from ...sampling.types import Sample
+from ...scoring.base import PromptScores, Scorer
+from ...storage import Format
+from .config import SweepConfig
+from .design import Design
+
+Blocks = Sequence[dict[str, PromptScores]]  # one temperature's scores: for each block, by prompt id
+
+
+@dataclass(frozen=True)
+class Samples:
+    index: SampleIndex
+    temperatures: list[float]
+    count: int  # the most that are used of a prompt at one temperature
+    statistics: Statistics  # what they carry
+    provenance: Provenance | None
+
+    def of(self, prompt: Prompt, temperature: float, block: int = 0, size: int | None = None) -> list[Sample]:
+        size = size or self.count
+        return self.index.read(prompt.id, temperature, block * size, (block + 1) * size)
+
+
+@dataclass(frozen=True)
+class ScoredSplit:
+    prompts: list[Prompt]  # those that were scored at every temperature
+    blocks: range
+    scores: list[Blocks]  # by temperature
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Choose on `selection`, and report on `test`."""
+
+    scorer: Scorer
+    design: Design
+    selection: ScoredSplit
+    test: ScoredSplit
+    left_out: int
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """All that an analysis is given."""
+
+    config: SweepConfig
+    prompts: list[Prompt]
+    samples: Samples
+    scores: Scores | None  # None for prompts alone
+    notes: list[str] = field(default_factory=list)  # what a reader must know; analyses add to it
+
+
+class Source(Protocol):
+    """Where a sweep's samples come from."""
+
+    config: SweepConfig
+    prompts: list[Prompt]
+    notes: list[str]
+
+    def scorer(self) -> Scorer | None: ...
+
+    def design(self, prompts: list[Prompt]) -> Design: ...
+
+    def samples(self, prompts: list[Prompt], design: Design | None, needs: Statistics) -> Samples: ...
+
+
+class SweepResult(Record):
+    """Each analysis's result is a further field, under its `key`."""
+
+    name: str
+    source: str | None
+    recommended_temperature: float | None
+    vllm: str | None
+    notes: list[str]
+
+
+SWEEP_FILE = RecordFile("sweep.json", Format("trl_coverage.sweep", 1), SweepResult)
+
+
+class Analysis(ABC, Generic[R]):
+    key: str  # of its result in sweep.json
+    kind: type[R]
+    pictures: tuple[str, ...] = ()  # their names, so that a user's file of such a name is refused before the work
+
+    def needs(self, config: SweepConfig, scorer: Scorer | None) -> Statistics:
+        """What the sampler must measure for it."""
+        return NO_STATISTICS
+
+    @abstractmethod
+    def analyse(self, sweep: Sweep) -> R | None:
+        """None where it does not apply."""
+
+    @abstractmethod
+    def section(self, result: R) -> Section: ...
+
+    def fields_of(self, result: R | None) -> dict[str, object]:
+        return {self.key: result}
+
+    def result_in(self, sweep: SweepResult) -> R | None:
+        stored = getattr(sweep, self.key, None)
+        return None if stored is None else self.kind.model_validate(stored)
