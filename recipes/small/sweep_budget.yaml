@@ -11,3 +11,4 @@ temperatures: [0.2, 0.4, 0.6, 0.8, 1.0, 1.2, 1.4]
 num_samples: 32
 max_new_tokens: 4
 stop: ["\n"]
+turn: true

@@ -101,7 +101,7 @@ class SweepConfig(StudyConfig):
                 self.num_samples or DEFAULT_NUM_SAMPLES, len(self.temperatures or DEFAULT_TEMPERATURES)
             )
         if self.slopes == "score" and self.params.truncates:
-            yield "`slopes: score` holds only for untruncated sampling. Remove `top_k` and `top_p`."
+            yield "`slopes: score` holds only for untruncated sampling. Remove each key that cuts off unlikely tokens."
         yield from Statistics(self.reshape is not False, self.reshape_top_k).problems()
         if self.reshape and not any(self.temperatures or [1]):
             yield "`reshape` needs a temperature above 0."
