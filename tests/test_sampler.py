@@ -6,7 +6,7 @@ import torch
 from peft import PeftModel, PromptTuningConfig, get_peft_model
 from scipy import stats
 from tokenizers.processors import TemplateProcessing
-from transformers import AutoModelForCausalLM, BitsAndBytesConfig, GenerationConfig
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig, GenerationConfig, MinPLogitsWarper, TopPLogitsWarper
 
 from trl_coverage import sample
 from trl_coverage.errors import SetupError
@@ -80,6 +80,19 @@ def test_top_k_and_top_p_apply_when_asked_for(limit):
     size = limit.get("top_k") or int((chances.cumsum(0) < 0.5).sum()) + 1
     kept = torch.zeros_like(chances).scatter(0, order[:size], chances[:size] / chances[:size].sum())
     samples = sample(model, TOKENIZER, ["ab"], num_samples=2000, max_new_tokens=1, batch_size=2000, **limit)
+    assert_fits([each.token_ids[0] for each in samples], kept)
+    assert samples[0].logprob == pytest.approx(kept[samples[0].token_ids[0]].log().item(), abs=1e-5)
+
+
+@pytest.mark.parametrize("cuts", [{}, {"top_p": 0.6}], ids=str)
+def test_min_p_keeps_the_tokens_that_transformers_keeps(cuts):
+    model = make_model()
+    scaled = next_logits(model, TOKENIZER("ab")["input_ids"])[None] / 0.7
+    nucleus = TopPLogitsWarper(cuts["top_p"])(None, scaled) if cuts else scaled
+    kept = MinPLogitsWarper(0.5)(None, nucleus)[0].softmax(0)
+    assert 1 < kept.count_nonzero() < nucleus.isfinite().sum()
+    options = {"temperatures": [0.7], "num_samples": 2000, "max_new_tokens": 1, "batch_size": 2000}
+    samples = sample(model, TOKENIZER, ["ab"], min_p=0.5, **options, **cuts)
     assert_fits([each.token_ids[0] for each in samples], kept)
     assert samples[0].logprob == pytest.approx(kept[samples[0].token_ids[0]].log().item(), abs=1e-5)
 

@@ -156,6 +156,13 @@ def test_every_parameter_is_sent_with_bounded_concurrency_and_no_openai_credenti
     }
 
 
+def test_min_p_reaches_the_server_the_store_and_the_serving_config(stub):
+    result = sweep(**stub.keys, min_p=0.25)
+    assert {body["min_p"] for _, body in stub.requests} == {0.25} and "min_p=0.25" in result["vllm"]
+    assert lines("out/samples.jsonl")[0]["settings"]["min_p"] == 0.25
+    assert json.loads(Path("out/generation_config.json").read_text())["min_p"] == 0.25
+
+
 def test_passing_faults_are_retried_and_a_lasting_one_loses_nothing(stub, capsys):
     expected = sweep(**stub.keys | {"output_dir": "unbroken"})["points"]
     stub.requests.clear()

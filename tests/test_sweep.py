@@ -156,7 +156,9 @@ def test_more_temperatures_samples_and_prompts_reuse_what_is_there(keys, capsys)
 
 
 @pytest.mark.parametrize(
-    "change", [{"max_new_tokens": 2}, {"stop": ["a"]}, {"seed": 1}, {"top_k": 5}, {"dtype": "bfloat16"}], ids=str
+    "change",
+    [{"max_new_tokens": 2}, {"stop": ["a"]}, {"seed": 1}, {"top_k": 5}, {"min_p": 0.1}, {"dtype": "bfloat16"}],
+    ids=str,
 )
 def test_changed_settings_never_mix_with_old_samples(keys, capsys, change):
     sweep(**keys)

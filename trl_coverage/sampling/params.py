@@ -22,6 +22,7 @@ class SamplingKeys:
     seed: int = key(0, "Seeds the samples. The choice and split of prompts do not depend on it.")
     top_k: int | None = key(None, "Draw from the k likeliest tokens only. Off by default.")
     top_p: float | None = key(None, "Draw from the nucleus of this mass only. Off by default.")
+    min_p: float | None = key(None, "Draw only tokens with this share of the likeliest one's chance. Off by default.")
 
     def sampling_params(self, default_length: int) -> "SamplingParams":
         given = {each.name: getattr(self, each.name) for each in fields(SamplingKeys)}
@@ -39,6 +40,7 @@ class SamplingParams:
     seed: int = 0
     top_k: int | None = None
     top_p: float | None = None
+    min_p: float | None = None
     temperature: float = field(default=1.0, kw_only=True)  # 0 is greedy
 
     def at(self, temperature: float) -> Self:
@@ -50,7 +52,7 @@ class SamplingParams:
 
     @property
     def truncates(self) -> bool:
-        return bool(self.top_k or (self.top_p or 1) < 1)
+        return bool(self.top_k or (self.top_p or 1) < 1 or self.min_p)
 
     def truncate(self, scaled: Tensor) -> Tensor:
         """[B, V] the logits over the temperature, with -inf for each token that may not be drawn."""
@@ -60,6 +62,8 @@ class SamplingParams:
             ordered, order = scaled.softmax(dim=1).sort(dim=1, descending=True, stable=True)
             beyond = ordered.cumsum(dim=1) - ordered >= self.top_p
             scaled = scaled.masked_fill(beyond.scatter(1, order, beyond), -math.inf)
+        if self.min_p:
+            scaled = scaled.masked_fill(scaled < scaled.amax(dim=1, keepdim=True) + math.log(self.min_p), -math.inf)
         return scaled
 
     def problems(self) -> Iterator[str]:
@@ -74,6 +78,8 @@ class SamplingParams:
             yield from count_problems("top_k", self.top_k, otherwise=", or None for no limit")
         if self.top_p is not None and not (is_number(self.top_p, Real) and 0 < self.top_p <= 1):
             yield f"`top_p` must be in (0, 1]; got {self.top_p!r}."
+        if self.min_p is not None and not (is_number(self.min_p, Real) and 0 <= self.min_p <= 1):
+            yield f"`min_p` must be in [0, 1]; got {self.min_p!r}."
 
     def for_transformers(self) -> dict[str, JsonValue]:
         """Each neutral value is spelt out, because an unset one is filled from the model's config or with top-k 50.
@@ -94,7 +100,7 @@ class SamplingParams:
         return settings | ({"stop": [*self.stop]} if self.stop else {})
 
     def _distribution(self, no_top_k: int) -> dict[str, JsonValue]:
-        cuts = {"top_k": self.top_k or no_top_k, "top_p": self.top_p or 1.0, "min_p": 0.0}
+        cuts = {"top_k": self.top_k or no_top_k, "top_p": self.top_p or 1.0, "min_p": self.min_p or 0.0}
         return {"temperature": self.temperature, **cuts}
 
 

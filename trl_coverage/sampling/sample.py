@@ -30,6 +30,7 @@ def sample(
     seed: int = 0,
     top_k: int | None = None,
     top_p: float | None = None,
+    min_p: float | None = None,
     batch_size: int = DEFAULT_BATCH_SIZE,
     reshape: bool = False,
     reshape_top_k: int | None = None,
@@ -43,7 +44,7 @@ def sample(
     num_samples, asked = _whole(num_samples), as_prompts(prompts)
     if isinstance(temperatures, torch.Tensor):
         temperatures = temperatures.tolist()
-    params = SamplingParams(_whole(max_new_tokens), stop_strings(stop), seed, _whole(top_k), top_p)
+    params = SamplingParams(_whole(max_new_tokens), stop_strings(stop), seed, _whole(top_k), top_p, min_p)
     refuse([*grid_problems(temperatures, num_samples), *params.problems()])
     refuse(total_problems(len(prompts) * len(temperatures) * num_samples))
     grid = [params.at(t) for t in temperatures]
