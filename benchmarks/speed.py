@@ -28,8 +28,9 @@ from peft import LoraConfig, get_peft_model
 from tokenizers import ByteLevelBPETokenizer
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 
-from trl_coverage import CalDPOConfig, CalDPOTrainer, CoverageSFTConfig, CoverageSFTTrainer, _trl, sample
+from trl_coverage import CalDPOConfig, CalDPOTrainer, CoverageSFTConfig, CoverageSFTTrainer, sample
 from trl_coverage.compat.dpo_trainer import with_reference
+from trl_coverage.compat.swapping import swapped
 from trl_coverage.prefixes.folding import fold
 
 TEMPERATURES, SAMPLES, NEW_TOKENS = (0.7, 1.0, 1.3), 10, 16
@@ -188,7 +189,7 @@ class Bench:
 
 def steps_of(trainer, batches, given_reference=False):
     def step(batch):
-        with _trl.swapped(trainer, precompute_ref_logps=True) if given_reference else contextlib.nullcontext():
+        with swapped(trainer, precompute_ref_logps=True) if given_reference else contextlib.nullcontext():
             trainer.training_step(trainer.model, dict(batch))
         trainer.optimizer.step()
         trainer.optimizer.zero_grad()

@@ -19,7 +19,7 @@ os.environ.update(
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
-from trl_coverage.terminal import warn_once  # noqa: E402
+from trl_coverage.core.terminal import warn_once  # noqa: E402
 
 from .support.commands import python  # noqa: E402
 from .support.data import write_jsonl  # noqa: E402

@@ -11,15 +11,15 @@ from transformers import AutoModelForCausalLM, TrainerState
 
 import trl_coverage
 from trl_coverage import CalibrationConfig, calibrate, load_calibrated
-from trl_coverage.callbacks.stored_state import FORMAT_VERSION, restore
 from trl_coverage.cli.main import main
 from trl_coverage.cli.run_folder import RECORD
 from trl_coverage.cli.sft import JOB
 from trl_coverage.cli.training import read_training_recipe
 from trl_coverage.core.records import RecordFile
+from trl_coverage.core.storage import Format
 from trl_coverage.errors import SetupError
 from trl_coverage.sampling.local.sampler import LocalSampler
-from trl_coverage.storage import Format
+from trl_coverage.training.callbacks.stored_state import FORMAT_VERSION, restore
 
 from .support.data import ROOT
 from .support.models import make_tokenizer

@@ -4,8 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .callbacks.precision_recall import PrecisionRecallCallback as PrecisionRecallCallback
-    from .callbacks.reward_drift import RewardDriftCallback as RewardDriftCallback
     from .prefixes.sharing import share_prefixes as share_prefixes
     from .sampling.local.forcing import reshape_texts as reshape_texts
     from .sampling.sample import sample as sample
@@ -14,20 +12,22 @@ if TYPE_CHECKING:
     from .studies.calibration.run import calibrate as calibrate
     from .studies.sweep.config import SweepConfig as SweepConfig
     from .studies.sweep.run import run_sweep as run_sweep
-    from .trainers.dpo import CalDPOTrainer as CalDPOTrainer
-    from .trainers.dpo_config import CalDPOConfig as CalDPOConfig
-    from .trainers.sft import CoverageSFTTrainer as CoverageSFTTrainer
-    from .trainers.sft_config import CoverageSFTConfig as CoverageSFTConfig
+    from .training.callbacks.precision_recall import PrecisionRecallCallback as PrecisionRecallCallback
+    from .training.callbacks.reward_drift import RewardDriftCallback as RewardDriftCallback
+    from .training.dpo.config import CalDPOConfig as CalDPOConfig
+    from .training.dpo.trainer import CalDPOTrainer as CalDPOTrainer
+    from .training.sft.config import CoverageSFTConfig as CoverageSFTConfig
+    from .training.sft.trainer import CoverageSFTTrainer as CoverageSFTTrainer
 
 # Loaded on first use, because importing TRL takes seconds.
 _MODULES = {
-    "CalDPOConfig": ".trainers.dpo_config",
-    "CalDPOTrainer": ".trainers.dpo",
+    "CalDPOConfig": ".training.dpo.config",
+    "CalDPOTrainer": ".training.dpo.trainer",
     "CalibrationConfig": ".studies.calibration.config",
-    "CoverageSFTConfig": ".trainers.sft_config",
-    "CoverageSFTTrainer": ".trainers.sft",
-    "PrecisionRecallCallback": ".callbacks.precision_recall",
-    "RewardDriftCallback": ".callbacks.reward_drift",
+    "CoverageSFTConfig": ".training.sft.config",
+    "CoverageSFTTrainer": ".training.sft.trainer",
+    "PrecisionRecallCallback": ".training.callbacks.precision_recall",
+    "RewardDriftCallback": ".training.callbacks.reward_drift",
     "SweepConfig": ".studies.sweep.config",
     "calibrate": ".studies.calibration.run",
     "load_calibrated": ".studies.calibration.calibrated",

@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 import numpy as np
 import torch
 
-from trl_coverage import CoverageSFTTrainer, _trl
+from trl_coverage import CoverageSFTTrainer
+from trl_coverage.compat.fused_head import HeadTap
 from trl_coverage.objectives.truncation import keep_lowest
 from trl_coverage.scoring.embedding import load_embedder
 
@@ -36,7 +37,7 @@ class Candidate(CoverageSFTTrainer):
         def replace(output, _):
             output.log_probs = self.terms(output, rows)
 
-        return super().compute_loss(_trl.HeadTap(model, replace), inputs, **kwargs)
+        return super().compute_loss(HeadTap(model, replace), inputs, **kwargs)
 
 
 class RareInText(Candidate):

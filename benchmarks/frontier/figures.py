@@ -5,8 +5,8 @@ from itertools import cycle
 import numpy as np
 from matplotlib.figure import Figure
 
-from trl_coverage.callbacks.reward_drift import DEFAULT_THRESHOLD
 from trl_coverage.report.plotting import COLOURS, MARKERS
+from trl_coverage.training.callbacks.reward_drift import DEFAULT_THRESHOLD
 
 from .multiplication import BUDGET
 from .tables import grouped, recall_by_budget

@@ -7,8 +7,8 @@ import numpy as np
 from transformers import TrainerCallback
 
 import trl_coverage
-from trl_coverage.callbacks.drift import drift_metrics
-from trl_coverage.callbacks.stored_state import restore
+from trl_coverage.training.callbacks.drift import drift_metrics
+from trl_coverage.training.callbacks.stored_state import restore
 
 from .coverage import fit
 from .size import sized

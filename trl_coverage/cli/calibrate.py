@@ -2,9 +2,10 @@
 
 from accelerate import PartialState
 
-from ..studies.calibration.config import CalibrationConfig
-from ..studies.calibration.run import calibrate
-from ..studies.calibration.section import PICTURES
+from trl_coverage.studies.calibration.config import CalibrationConfig
+from trl_coverage.studies.calibration.run import calibrate
+from trl_coverage.studies.calibration.section import PICTURES
+
 from .study import folder_for_report, present, read_study_recipe
 
 

@@ -9,21 +9,22 @@ from typing import Any
 from datasets import Dataset
 from transformers.utils.logging import disable_progress_bar
 
-from ..core.output_folder import OutputFolder
-from ..core.run_files import MODEL_FILES
-from ..core.signals import never_deferring
-from ..errors import SetupError
-from ..report.to_folder import refuse_report_clashes, write_report
-from ..report.to_terminal import print_report
-from ..studies.compare.report import build_report
-from ..studies.compare.runs import read_runs
-from ..studies.sweep.analyses import PICTURES
-from ..studies.sweep.config import SweepConfig
-from ..studies.sweep.run import run_sweep
-from ..studies.sweep.types import SWEEP_FILE
-from ..tasks.multiplication import END, PROMPT, TOKENS_PER_SAMPLE, Multiplication
-from ..trainers.sft import CoverageSFTTrainer
-from ..trainers.sft_config import CoverageSFTConfig
+from trl_coverage.core.output_folder import OutputFolder
+from trl_coverage.core.run_files import MODEL_FILES
+from trl_coverage.core.signals import never_deferring
+from trl_coverage.errors import SetupError
+from trl_coverage.report.to_folder import refuse_report_clashes, write_report
+from trl_coverage.report.to_terminal import print_report
+from trl_coverage.studies.compare.report import build_report
+from trl_coverage.studies.compare.runs import read_runs
+from trl_coverage.studies.sweep.analyses import PICTURES
+from trl_coverage.studies.sweep.config import SweepConfig
+from trl_coverage.studies.sweep.run import run_sweep
+from trl_coverage.studies.sweep.types import SWEEP_FILE
+from trl_coverage.training.sft.config import CoverageSFTConfig
+from trl_coverage.training.sft.trainer import CoverageSFTTrainer
+
+from .demo_task import END, PROMPT, TOKENS_PER_SAMPLE, Multiplication
 
 BRANCHES: dict[str, dict[str, Any]] = {
     "NLL": {"loss_type": "nll"},

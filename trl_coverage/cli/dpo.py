@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._trl import load_model
-from ..data.columns import Wanted, preference_columns
-from ..trainers.adapters import loading_kwargs
-from ..trainers.dpo import CalDPOTrainer
-from ..trainers.dpo_config import CalDPOConfig
+from trl_coverage.compat.model_internals import load_model
+from trl_coverage.data.columns import Wanted, preference_columns
+from trl_coverage.training.common.adapters import loading_kwargs
+from trl_coverage.training.dpo.config import CalDPOConfig
+from trl_coverage.training.dpo.trainer import CalDPOTrainer
+
 from .recipe import Recipe
 from .training import Job, train
 from .training_data import FileArguments, renamed_columns

@@ -5,9 +5,9 @@ import errno
 import sys
 from importlib import import_module
 
-from ..core.signals import raising_on_signals
-from ..errors import Interrupted, SetupError, TrainingError, is_disk_full
-from ..terminal import printable
+from trl_coverage.core.signals import raising_on_signals
+from trl_coverage.core.terminal import printable
+from trl_coverage.errors import Interrupted, SetupError, TrainingError, is_disk_full
 
 COMMANDS = {
     "sft": "Fine-tune with a coverage objective",
@@ -48,7 +48,7 @@ def main(argv: list[str] | None = None) -> int:
 
 def _fail(command: str, message: str, status: int) -> int:
     if command not in ("report", "recipes"):  # these take no secrets, and would wait for TRL's import
-        from ..compat.redaction import redacted
+        from trl_coverage.compat.redaction import redacted
 
         message = redacted(message)
     print(f"trl-coverage {command}: error: {printable(message)}", file=sys.stderr)

@@ -9,8 +9,9 @@ from typing import Any, NoReturn, TypeVar, get_args, get_type_hints
 
 from trl import TrlParser
 
-from ..errors import SetupError
-from ..fields import own_fields
+from trl_coverage.core.fields import own_fields
+from trl_coverage.errors import SetupError
+
 from .field_types import convert
 from .recipe_file import read_recipe
 from .unknown_keys import explain

@@ -7,9 +7,9 @@ from typing import Any
 
 import yaml
 
-from ..data.names import plain_name
-from ..data.text import read_lines
-from ..errors import SetupError, refuse
+from trl_coverage.data.names import plain_name
+from trl_coverage.data.text import read_lines
+from trl_coverage.errors import SetupError, refuse
 
 
 class _Loader(yaml.CSafeLoader):  # unlike the Python one, it takes a tab after a colon

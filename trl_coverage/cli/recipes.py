@@ -4,7 +4,7 @@ import argparse
 import shutil
 from pathlib import Path
 
-from ..errors import as_setup_error, refuse
+from trl_coverage.errors import as_setup_error, refuse
 
 FOLDERS = ("recipes", "accelerate_configs")
 

@@ -3,12 +3,12 @@
 import argparse
 from pathlib import Path
 
-from ..errors import SetupError, refuse
-from ..report.to_folder import write_report
-from ..report.to_terminal import print_report
-from ..studies.compare.report import build_report
-from ..studies.compare.runs import read_runs
-from ..studies.output import RUN_FILES
+from trl_coverage.errors import SetupError, refuse
+from trl_coverage.report.to_folder import write_report
+from trl_coverage.report.to_terminal import print_report
+from trl_coverage.studies.compare.report import build_report
+from trl_coverage.studies.compare.runs import read_runs
+from trl_coverage.studies.output import RUN_FILES
 
 
 def run(argv: list[str]) -> None:
@@ -42,6 +42,6 @@ def run(argv: list[str]) -> None:
     print_report(report)
     print(f"Report: {page}")
     if options.report_to == "wandb":
-        from ..report.to_wandb import log_report  # which imports TRL
+        from trl_coverage.report.to_wandb import log_report  # which imports TRL
 
         log_report(report, options.output_dir)

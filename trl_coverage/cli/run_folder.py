@@ -11,15 +11,30 @@ import yaml
 from pydantic import BaseModel
 from transformers import TrainerCallback
 
-from .._trl import swapped
-from ..core.output_folder import OutputFolder
-from ..core.run_files import CARD, MODEL_FILES, RECIPE_NAME, RECORD_NAME, WEIGHT_FILES, checkpoints_in, number_of
-from ..core.secrets import public_settings
-from ..errors import SetupError, refuse
-from ..storage import Format, digest_of, write_whole
-from ..trainers.checkpoints import latest_complete, own_checkpoints, remove_checkpoints, resume_problems, step_of
-from ..trainers.resuming import ADVICE, changed
-from ..trainers.safeguards import writing
+from trl_coverage.compat.swapping import swapped
+from trl_coverage.core.output_folder import OutputFolder
+from trl_coverage.core.run_files import (
+    CARD,
+    MODEL_FILES,
+    RECIPE_NAME,
+    RECORD_NAME,
+    WEIGHT_FILES,
+    checkpoints_in,
+    number_of,
+)
+from trl_coverage.core.secrets import public_settings
+from trl_coverage.core.storage import Format, digest_of, write_whole
+from trl_coverage.errors import SetupError, refuse
+from trl_coverage.training.common.checkpoints import (
+    latest_complete,
+    own_checkpoints,
+    remove_checkpoints,
+    resume_problems,
+    step_of,
+)
+from trl_coverage.training.common.resuming import ADVICE, changed
+from trl_coverage.training.common.safeguards import writing
+
 from .recipe import Recipe
 
 RECORD = Format("trl_coverage.run", 1)

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from datasets import Dataset, IterableDataset
 
-from ..data.sources import files_in, name_of
-from ..errors import SetupError
-from ..storage import quick_digest_of
-from ..trainers.resuming import Inputs
+from trl_coverage.core.storage import quick_digest_of
+from trl_coverage.data.sources import files_in, name_of
+from trl_coverage.errors import SetupError
+from trl_coverage.training.common.resuming import Inputs
+
 from .recipe import Recipe
 
 _STREAM_ROWS_READ = 1000

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..data.columns import Wanted, sft_columns
-from ..trainers.sft import CoverageSFTTrainer
-from ..trainers.sft_config import CoverageSFTConfig
+from trl_coverage.data.columns import Wanted, sft_columns
+from trl_coverage.training.sft.config import CoverageSFTConfig
+from trl_coverage.training.sft.trainer import CoverageSFTTrainer
+
 from .recipe import Recipe
 from .training import Job, train
 from .training_data import FileArguments, renamed_columns

@@ -4,16 +4,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
-from ..errors import refuse
-from ..ranks import held_by_first_rank, on_first_rank
-from ..report.to_folder import refuse_report_clashes, write_report
-from ..report.to_terminal import print_report
-from ..report.to_wandb import log_report
-from ..studies.compare.report import build_report
-from ..studies.compare.runs import read_runs
-from ..studies.config import StudyConfig
-from ..studies.output import study_files
-from ..studies.setup import join_ranks
+from trl_coverage.core.ranks import held_by_first_rank, on_first_rank
+from trl_coverage.errors import refuse
+from trl_coverage.report.to_folder import refuse_report_clashes, write_report
+from trl_coverage.report.to_terminal import print_report
+from trl_coverage.report.to_wandb import log_report
+from trl_coverage.studies.compare.report import build_report
+from trl_coverage.studies.compare.runs import read_runs
+from trl_coverage.studies.config import StudyConfig
+from trl_coverage.studies.output import study_files
+from trl_coverage.studies.setup import join_ranks
+
 from .recipe import parse_recipe
 
 Config = TypeVar("Config", bound=StudyConfig)

@@ -2,10 +2,11 @@
 
 from accelerate import PartialState
 
-from ..studies.sweep.analyses import PICTURES
-from ..studies.sweep.config import SweepConfig
-from ..studies.sweep.run import run_sweep
-from ..studies.sweep.serving import SERVING_FILE
+from trl_coverage.studies.sweep.analyses import PICTURES
+from trl_coverage.studies.sweep.config import SweepConfig
+from trl_coverage.studies.sweep.run import run_sweep
+from trl_coverage.studies.sweep.serving import SERVING_FILE
+
 from .study import folder_for_report, present, read_study_recipe
 
 

@@ -14,17 +14,19 @@ from transformers.integrations.integration_utils import INTEGRATION_TO_CALLBACK
 from transformers.utils import is_liger_kernel_available
 from trl import DatasetMixtureConfig, ModelConfig, ScriptArguments, get_peft_config, get_quantization_config
 
-from .._trl import leave_out_of_ddp, swapped
-from ..callbacks.coverage_meter import CoverageMeter
-from ..callbacks.precision_recall import PrecisionRecallCallback
-from ..callbacks.trackers import missing_trackers
-from ..core.run_files import RECIPE_NAME
-from ..core.signals import deferring_signals
-from ..data.columns import Wanted
-from ..errors import SetupError, as_setup_error, did_you_mean, missing_extra, refuse
-from ..ranks import has_accelerator, held_by_first_rank
-from ..report.wandb_runs import recording
-from ..trainers.arguments import cpu_defaults, launcher_says
+from trl_coverage.compat.model_internals import leave_out_of_ddp
+from trl_coverage.compat.swapping import swapped
+from trl_coverage.core.ranks import has_accelerator, held_by_first_rank
+from trl_coverage.core.run_files import RECIPE_NAME
+from trl_coverage.core.signals import deferring_signals
+from trl_coverage.data.columns import Wanted
+from trl_coverage.errors import SetupError, as_setup_error, did_you_mean, missing_extra, refuse
+from trl_coverage.report.wandb_runs import recording
+from trl_coverage.training.callbacks.coverage_meter import CoverageMeter
+from trl_coverage.training.callbacks.precision_recall import PrecisionRecallCallback
+from trl_coverage.training.callbacks.trackers import missing_trackers
+from trl_coverage.training.common.arguments import cpu_defaults, launcher_says
+
 from .recipe import Recipe, parse_recipe
 from .run_folder import RunFolder, output_of
 from .run_inputs import inputs_of

@@ -8,15 +8,16 @@ from pathlib import Path
 from datasets import IterableDataset
 from trl import DatasetMixtureConfig, get_dataset
 
-from ..data.columns import Wanted, without
-from ..data.files import Rows, read_rows
-from ..data.hub import PLACE, Split, explaining, open_splits, rows_of
-from ..data.loading import Data, load_file, select_columns
-from ..data.names import find_column
-from ..data.prompts import MOST_STREAMED_ROWS, Prompt, gather_prompts
-from ..data.sources import Source, files_in, name_of
-from ..data.splitting import split_prompts, split_rows
-from ..errors import SetupError
+from trl_coverage.data.columns import Wanted, without
+from trl_coverage.data.files import Rows, read_rows
+from trl_coverage.data.hub import PLACE, Split, explaining, open_splits, rows_of
+from trl_coverage.data.loading import Data, load_file, select_columns
+from trl_coverage.data.names import find_column
+from trl_coverage.data.prompts import MOST_STREAMED_ROWS, Prompt, gather_prompts
+from trl_coverage.data.sources import Source, files_in, name_of
+from trl_coverage.data.splitting import split_prompts, split_rows
+from trl_coverage.errors import SetupError
+
 from .recipe import Recipe
 
 HeldOut = Data | dict[str, Data] | None

@@ -7,8 +7,9 @@ from typing import Any
 from transformers import AutoTokenizer
 from trl.data_utils import is_conversational
 
-from ..errors import SetupError, as_setup_error, missing_extra
-from ..models import locate_model, tokenizer_source
+from trl_coverage.core.models import locate_model, tokenizer_source
+from trl_coverage.errors import SetupError, as_setup_error, missing_extra
+
 from .recipe import Recipe
 
 # Recipe key -> field of a saved `LoraConfig`.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ..errors import did_you_mean
+from trl_coverage.errors import did_you_mean
 
 _RETIRED = {
     "torch_dtype": "use `dtype`",

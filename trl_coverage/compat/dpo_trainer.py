@@ -9,8 +9,11 @@ from torch import Tensor
 from torch.nn import Module
 from trl import DPOConfig, DPOTrainer
 
-from .._trl import REFERENCE_KEYS, REWARDS_KEY, Call, Loss, Rows, is_zero3, swapped
-from ..models import Processor
+from trl_coverage.core.models import Processor
+
+from .sharding import is_zero3
+from .swapping import swapped
+from .types import REFERENCE_KEYS, REWARDS_KEY, Call, Loss, Rows
 
 
 def with_reference_given(trainer: DPOTrainer, losses: list[tuple[str, float]]) -> AbstractContextManager[None]:

@@ -8,8 +8,9 @@ from typing import Any
 import wandb
 from trl.trainer.utils import redact_secrets
 
-from .._trl import swapped
-from ..core.secrets import public_text, public_url, public_words
+from trl_coverage.core.secrets import public_text, public_url, public_words
+
+from .swapping import swapped
 
 
 def redacted(text: str) -> str:

@@ -6,8 +6,10 @@ from contextlib import AbstractContextManager, nullcontext
 from torch.utils.data import Sampler
 from trl import SFTConfig, SFTTrainer
 
-from .._trl import Row, Rows, swapped
-from ..models import Processor
+from trl_coverage.core.models import Processor
+
+from .swapping import swapped
+from .types import Row, Rows
 
 
 def as_plain_nll(args: SFTConfig) -> AbstractContextManager[None]:

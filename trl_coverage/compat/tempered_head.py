@@ -11,9 +11,10 @@ from transformers import PreTrainedModel
 from transformers.utils import ModelOutput
 from trl.trainer.utils import FusedCausalLMOutput, add_fused_lm_head
 
-from .._trl import Call
-from ..models import underlying
-from ..objectives.tokens import IGNORED
+from trl_coverage.core.models import underlying
+from trl_coverage.objectives.tokens import IGNORED
+
+from .types import Call
 
 
 @dataclass

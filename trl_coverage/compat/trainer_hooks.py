@@ -12,9 +12,10 @@ from typing import Any
 import torch
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
-from .._trl import swapped
-from ..core.secrets import public_settings
-from ..fields import is_ours, own_fields
+from trl_coverage.core.fields import is_ours, own_fields
+from trl_coverage.core.secrets import public_settings
+
+from .swapping import swapped
 
 _trainer_module = import_module("transformers.trainer")
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from transformers.utils import cached_file
 
-from ..storage import digest_of
+from .storage import digest_of
 
 _DECISIVE_FILES = (
     *("*.safetensors", "*model*.bin", "config.json", "adapter_config.json"),

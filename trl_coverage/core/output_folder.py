@@ -12,10 +12,11 @@ from typing import BinaryIO
 
 from filelock import FileLock, Timeout
 
-from ..errors import SetupError, is_disk_full, refuse
-from ..storage import Format, quick_digest_of, replacing, write_whole
-from ..terminal import printable
+from trl_coverage.errors import SetupError, is_disk_full, refuse
+
 from .run_files import Entry, Writer, recognise
+from .storage import Format, quick_digest_of, replacing, write_whole
+from .terminal import printable
 
 MANIFEST_NAME, MANIFEST = ".trl_coverage.json", Format("trl_coverage.manifest", 1)
 LOCK_NAME, DRAFT_NAME, ASIDE_NAME = ".trl_coverage.lock", ".saving", "set_aside"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from transformers.utils import cached_file
 
-from ..storage import Format
+from .storage import Format
 
 PROMPT_FORMATS = ("chat", "text")
 PromptFormat = str  # one of those

@@ -6,8 +6,9 @@ from typing import Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from ..errors import SetupError
-from ..storage import Format
+from trl_coverage.errors import SetupError
+
+from .storage import Format
 
 
 class Record(BaseModel):

@@ -10,7 +10,7 @@ from functools import partial
 from multiprocessing.util import register_after_fork
 from types import FrameType
 
-from ..errors import Interrupted
+from trl_coverage.errors import Interrupted
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _ECHO_SECONDS = 0.05  # `timeout` and its like signal the process and then its whole group

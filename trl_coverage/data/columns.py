@@ -8,7 +8,8 @@ from typing import Any
 
 from trl.data_utils import extract_prompt
 
-from ..errors import SetupError, did_you_mean
+from trl_coverage.errors import SetupError, did_you_mean
+
 from .layouts import IMAGES, RESPONSES, SYSTEM, TEMPLATE_INPUTS, Row, holds, naming, standard_row
 from .names import columns_of, find_column, plain_name
 from .turns import REASONING, check_weights, is_conversation, is_untrained, parsed

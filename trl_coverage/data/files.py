@@ -8,9 +8,10 @@ from typing import Any
 
 from pyarrow import ArrowException, ipc, memory_map, parquet
 
-from ..errors import SetupError
-from ..limits import LONGEST_JSON_LIST
-from ..terminal import warn_once
+from trl_coverage.core.limits import LONGEST_JSON_LIST
+from trl_coverage.core.terminal import warn_once
+from trl_coverage.errors import SetupError
+
 from .arrow import ROWS_AT_ONCE, rows_in_table
 from .sources import Source, files_in, suffix_of
 from .tables import read_table

@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 from datasets import Dataset, DatasetDict, IterableDataset, load_dataset, load_dataset_builder, load_from_disk
 from datasets.exceptions import DatasetsError
 
-from ..errors import SetupError
+from trl_coverage.errors import SetupError
+
 from .arrow import ROWS_AT_ONCE, rows_in_table
 from .files import Rows, numbered, read_rows
 from .sources import files_in, is_saved_dataset

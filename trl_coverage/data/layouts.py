@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
-from ..errors import SetupError
+from trl_coverage.errors import SetupError
+
 from .names import columns_of, find_column, plain_name
 from .tables import Cell
 from .turns import Turn, is_conversation, parsed, standard_turns, turns_in_text

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import SetupError
+from trl_coverage.errors import SetupError
+
 from .tables import Cell
 
 QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")

@@ -11,7 +11,8 @@ from typing import Any
 from datasets import Dataset, Features, IterableDataset, List, Value, concatenate_datasets
 from datasets.exceptions import DatasetGenerationError
 
-from ..errors import SetupError
+from trl_coverage.errors import SetupError
+
 from .arrow import ROWS_AT_ONCE, ExactJson, as_typed, nested_types
 from .columns import TOKEN_LISTS, Layout, NoLayout, Wanted, has_images
 from .files import Rows, read_rows

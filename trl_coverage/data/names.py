@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from ..errors import SetupError
+from trl_coverage.errors import SetupError
 
 
 @lru_cache(maxsize=4096)

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
 
-from ..errors import SetupError
-from ..terminal import warn_once
+from trl_coverage.core.terminal import warn_once
+from trl_coverage.errors import SetupError
+
 from .files import Rows, read_rows
 from .files import numbered as numbered
 from .hub import open_split, placed_rows, rows_of

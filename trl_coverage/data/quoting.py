@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from pathlib import Path
 
-from ..errors import SetupError
+from trl_coverage.errors import SetupError
+
 from .text import read_lines
 
 

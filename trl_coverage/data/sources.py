@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from ..errors import SetupError
-from ..storage import read_json
+from trl_coverage.core.storage import read_json
+from trl_coverage.errors import SetupError
+
 from .text import is_zipped
 
 T = TypeVar("T")

@@ -11,8 +11,9 @@ from datasets import Dataset
 from numpy.typing import NDArray
 from trl.data_utils import common_prefix_length
 
-from ..errors import SetupError
-from ..objectives.tokens import IGNORED
+from trl_coverage.errors import SetupError
+from trl_coverage.objectives.tokens import IGNORED
+
 from .hub import placed_rows
 from .layouts import IMAGES, TEMPLATE_INPUTS, Row
 from .prompts import fingerprint

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..errors import SetupError
-from ..limits import LONGEST_ROW
+from trl_coverage.core.limits import LONGEST_ROW
+from trl_coverage.errors import SetupError
+
 from .quoting import uses_quoting
 from .sources import suffix_of
 from .text import read_lines

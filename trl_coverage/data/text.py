@@ -7,8 +7,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from ..errors import SetupError
-from ..limits import LONGEST_ROW
+from trl_coverage.core.limits import LONGEST_ROW
+from trl_coverage.errors import SetupError
 
 
 def is_zipped(path: Path) -> bool:

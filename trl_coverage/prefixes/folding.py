@@ -9,7 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..objectives.tokens import IGNORED
+from trl_coverage.objectives.tokens import IGNORED
+
 from .tree import Tree, build_tree
 
 

@@ -8,9 +8,11 @@ from torch.nn import Module
 from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.utils import ModelOutput
 
-from .. import _trl
-from .._trl import Call, attention_of
-from ..models import underlying
+from trl_coverage.compat.fused_head import head_tiles_for, with_per_token_values
+from trl_coverage.compat.model_internals import attention_of
+from trl_coverage.compat.types import Call
+from trl_coverage.core.models import underlying
+
 from .attention import TreeMask, dense_mask
 from .folding import CannotFold, Folded, fold
 from .support import attention_window
@@ -37,7 +39,7 @@ def on_prefix_trees(model: Module, tell: Callable[[str], None]) -> Iterator[None
             tell(f"Prefix sharing is skipped for a batch when {reason}.")
             return None
         device = call["input_ids"].device
-        during_call.enter_context(_trl.head_tiles_for(device, len(folded.head_nodes)))
+        during_call.enter_context(head_tiles_for(device, len(folded.head_nodes)))
         return (), _tree_call(base, folded, device)
 
     def keep_supervised(_: Module, __: object, output: ModelOutput) -> None:
@@ -49,7 +51,7 @@ def on_prefix_trees(model: Module, tell: Callable[[str], None]) -> Iterator[None
         nonlocal folded
         done, folded = folded, None
         during_call.close()
-        return _trl.with_per_token_values(output, done.unfold) if done and output else None
+        return with_per_token_values(output, done.unfold) if done and output else None
 
     with (
         during_call,

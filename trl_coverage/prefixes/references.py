@@ -7,9 +7,10 @@ from accelerate.utils import gather_object
 from torch import Tensor
 from trl import DPOTrainer
 
-from .._trl import REWARDS_KEY, Call
-from ..compat.dpo_trainer import reference_log_probs
-from ..models import noise_rates
+from trl_coverage.compat.dpo_trainer import reference_log_probs
+from trl_coverage.compat.types import REWARDS_KEY, Call
+from trl_coverage.core.models import noise_rates
+
 from .watch import ReferenceWatch, reference_module
 
 MOST_PAIRS = 1_000_000  # about 200 MB; a stream has no end

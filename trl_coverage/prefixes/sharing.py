@@ -6,9 +6,10 @@ from contextlib import ExitStack, contextmanager
 from torch.nn import Module
 from trl import DPOTrainer, SFTTrainer
 
-from .._trl import swapped
-from ..compat.dpo_trainer import supply_reference
-from ..errors import SetupError
+from trl_coverage.compat.dpo_trainer import supply_reference
+from trl_coverage.compat.swapping import swapped
+from trl_coverage.errors import SetupError
+
 from .forward import on_prefix_trees
 from .references import ReferenceMemory
 from .support import obstacle_to_sharing

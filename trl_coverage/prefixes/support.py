@@ -3,8 +3,8 @@
 from torch.nn import Module
 from transformers import PreTrainedConfig
 
-from .._trl import attention_of
-from ..models import has_length_dependent_positions, underlying
+from trl_coverage.compat.model_internals import attention_of
+from trl_coverage.core.models import has_length_dependent_positions, underlying
 
 # Each of these mixes tokens only through attention, and takes its mask and positions as given. The tests hold every
 # one to the padded path.

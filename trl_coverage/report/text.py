@@ -1,6 +1,6 @@
 """Figures as people read them."""
 
-from ..core.intervals import Estimate
+from trl_coverage.core.intervals import Estimate
 
 _LABELS = {"f_8": "F₈", "f_1_8": "F₁/₈", "_minus_": " - ", "pass_at_": "pass@", "_": " "}
 

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..core.output_folder import OutputFolder
-from ..errors import as_setup_error
-from ..storage import Format, write_whole
+from trl_coverage.core.output_folder import OutputFolder
+from trl_coverage.core.storage import Format, write_whole
+from trl_coverage.errors import as_setup_error
+
 from .types import Report
 
 RESULTS_FILE, RESULTS = "results.json", Format("trl_coverage.report", 1)

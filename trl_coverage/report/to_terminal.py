@@ -4,7 +4,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
-from ..terminal import printable
+from trl_coverage.core.terminal import printable
+
 from .types import Report, Table
 
 PRINTED_EXCERPTS = 3

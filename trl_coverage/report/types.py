@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..core.records import Record
+from trl_coverage.core.records import Record
 
 
 @dataclass

@@ -8,8 +8,8 @@ from typing import Any
 
 import wandb
 
-from ..compat.redaction import redacted, redacted_media, starting_discreetly
-from ..terminal import warn_once
+from trl_coverage.compat.redaction import redacted, redacted_media, starting_discreetly
+from trl_coverage.core.terminal import warn_once
 
 
 @contextmanager

@@ -4,8 +4,8 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from numbers import Integral, Real
 
-from ..core.keys import count_problems, is_number
-from ..limits import MOST_SAMPLES, MOST_SAMPLES_IN_ALL, MOST_TEMPERATURES
+from trl_coverage.core.keys import count_problems, is_number
+from trl_coverage.core.limits import MOST_SAMPLES, MOST_SAMPLES_IN_ALL, MOST_TEMPERATURES
 
 
 def grid_problems(temperatures: Sequence[float], num_samples: int) -> Iterator[str]:

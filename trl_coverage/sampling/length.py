@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from transformers import PretrainedConfig, PreTrainedTokenizerBase
 
-from .. import _trl
-from ..core.reasoning import MARKERS, left_open
-from ..data.lists import answer_texts, as_list
-from ..data.prompts import ANSWER_COLUMNS, Prompt
+from trl_coverage.compat.model_internals import prompt_token_ids
+from trl_coverage.core.reasoning import MARKERS, left_open
+from trl_coverage.data.lists import answer_texts, as_list
+from trl_coverage.data.prompts import ANSWER_COLUMNS, Prompt
 
 SLACK, SPARE_TOKENS = 1.5, 8  # a right answer may be wordier than the longest reference
 WORKING_ROOM = 512  # a maths answer follows its working, which a bare gold answer does not show
@@ -26,7 +26,7 @@ def default_length(
     positions = getattr(config.get_text_config(), "max_position_embeddings", None) or 0
     if positions <= 0:
         return wanted
-    room = positions - max(len(_trl.prompt_token_ids(tokenizer, p.content, p.template_kwargs)) for p in prompts)
+    room = positions - max(len(prompt_token_ids(tokenizer, p.content, p.template_kwargs)) for p in prompts)
     return max(min(wanted, room), longest + 1)  # where even that is too long, the prompt is refused
 
 
@@ -35,7 +35,7 @@ def will_reason(prompt: Prompt, tokenizer: PreTrainedTokenizerBase) -> bool:
     if isinstance(prompt.content, str):
         return bool(left_open(prompt.content))
     known = [closing for closing in MARKERS.values() if closing in str(tokenizer.chat_template)]
-    ending = tokenizer.decode(_trl.prompt_token_ids(tokenizer, prompt.content, prompt.template_kwargs)[-16:])
+    ending = tokenizer.decode(prompt_token_ids(tokenizer, prompt.content, prompt.template_kwargs)[-16:])
     return bool(left_open(ending)) or (bool(known) and not ending.rstrip().endswith(tuple(known)))
 
 

@@ -10,7 +10,7 @@ from typing import Self
 from pydantic import JsonValue
 from torch import Tensor
 
-from ..core.keys import count_problems, is_number, key
+from trl_coverage.core.keys import count_problems, is_number, key
 
 
 @dataclass(kw_only=True)

@@ -1,6 +1,7 @@
 """Putting a user's prompts to a model in the format that it was trained in."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from os.path import commonprefix
@@ -8,9 +9,9 @@ from os.path import commonprefix
 from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 
-from ..core.prompt_format import PromptFormat
-from ..data.prompts import Prompt
-from ..errors import SetupError
+from trl_coverage.core.prompt_format import PromptFormat
+from trl_coverage.data.prompts import Content, Prompt
+from trl_coverage.errors import SetupError
 
 _HOW = {"chat": "through its chat template", "text": "as plain text", None: "as they are typed"}
 _QUESTION = {"role": "user", "content": "QUESTION"}
@@ -87,3 +88,14 @@ def _fits_text(prompt: Prompt) -> bool:
     return isinstance(turns, str) or (
         [turn["role"] for turn in turns] == ["user"] and "tools" not in prompt.template_kwargs
     )
+
+
+def as_prompts(contents: Sequence[Content]) -> list[Prompt]:
+    """A repeated prompt gets an id of its own, and so new samples."""
+    if isinstance(contents, str) or any(isinstance(each, Mapping) for each in contents):
+        raise SetupError("`prompts` must be a list, with each prompt a text or a list of messages.")
+    prompts, copies = [Prompt(each, {}, f"`prompts[{at}]`") for at, each in enumerate(contents)], Counter[str]()
+    for prompt in prompts:
+        earlier, copies[prompt.id] = copies[prompt.id], copies[prompt.id] + 1
+        prompt.id += f" {earlier}" * bool(earlier)
+    return prompts

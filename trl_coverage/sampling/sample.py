@@ -1,17 +1,18 @@
 """`sample`: the local sampler, for plain prompts that reach the model exactly as they are given."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TypeVar
 
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from ..data.prompts import Content, Prompt
-from ..errors import SetupError, refuse
+from trl_coverage.data.prompts import Content
+from trl_coverage.errors import refuse
+
 from .grid import grid_problems, total_problems
 from .local.sampler import DEFAULT_BATCH_SIZE, LocalSampler
 from .params import SamplingParams, stop_strings
+from .prompting import as_prompts
 from .statistics import Statistics
 from .types import Request, Sample
 
@@ -54,17 +55,6 @@ def sample(
     place = {each.temperature: at for at, each in enumerate(grid)}
     drawn = (each for batch in sampler.draw(requests) for each in batch)
     return sorted(drawn, key=lambda each: (each.prompt_index, place[each.temperature], each.sample_index))
-
-
-def as_prompts(contents: Sequence[Content]) -> list[Prompt]:
-    """A repeated prompt gets an id of its own, and so new samples."""
-    if isinstance(contents, str) or any(isinstance(each, Mapping) for each in contents):
-        raise SetupError("`prompts` must be a list, with each prompt a text or a list of messages.")
-    prompts, copies = [Prompt(each, {}, f"`prompts[{at}]`") for at, each in enumerate(contents)], Counter[str]()
-    for prompt in prompts:
-        earlier, copies[prompt.id] = copies[prompt.id], copies[prompt.id] + 1
-        prompt.id += f" {earlier}" * bool(earlier)
-    return prompts
 
 
 def _whole(count: Count) -> Count | int:

@@ -10,13 +10,14 @@ from accelerate import PartialState
 from peft import PeftModel
 from transformers import AutoConfig, AutoTokenizer, BitsAndBytesConfig, GenerationConfig, PreTrainedModel
 
-from .. import _trl
-from ..core.keys import key
-from ..core.model_version import version_of
-from ..core.prompt_format import PromptFormat, recorded_format
-from ..data.prompts import Prompt
-from ..errors import as_setup_error
-from ..models import fit_vocabulary, locate_model, tokenizer_source
+from trl_coverage.compat.model_internals import load_model
+from trl_coverage.core.keys import key
+from trl_coverage.core.model_version import version_of
+from trl_coverage.core.models import fit_vocabulary, locate_model, tokenizer_source
+from trl_coverage.core.prompt_format import PromptFormat, recorded_format
+from trl_coverage.data.prompts import Prompt
+from trl_coverage.errors import as_setup_error
+
 from .local.sampler import LocalSampler, Share, encode_prompt
 from .statistics import NO_STATISTICS, Statistics
 from .turns import end_tokens
@@ -85,7 +86,7 @@ class SavedModel:
                 load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=compute
             )
         trust = keys.trust_remote_code
-        model = _trl.load_model(self.base, revision=self.base_revision, trust_remote_code=trust, **options)
+        model = load_model(self.base, revision=self.base_revision, trust_remote_code=trust, **options)
         model.generation_config.eos_token_id = self.generation_config.eos_token_id
         if self.adapter is None:
             return model

@@ -12,10 +12,11 @@ from threading import Thread
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
-from ..core.secrets import public_url
-from ..data.prompts import Prompt
-from ..data.turns import with_arguments_as_text
-from ..errors import SetupError
+from trl_coverage.core.secrets import public_url
+from trl_coverage.data.prompts import Prompt
+from trl_coverage.data.turns import with_arguments_as_text
+from trl_coverage.errors import SetupError
+
 from .params import SamplingParams
 from .replies import Reply, reply_in
 from .spelling import first_stop

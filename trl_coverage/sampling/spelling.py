@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from transformers import PreTrainedTokenizerBase
 
-from ..core.reasoning import MARKERS
+from trl_coverage.core.reasoning import MARKERS
 
 
 def first_stop(text: str, stop: Sequence[str]) -> int | None:

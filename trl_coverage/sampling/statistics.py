@@ -8,7 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..core.keys import count_problems
+from trl_coverage.core.keys import count_problems
+
 from .reshape import SIGNAL, per_response, tokens_seen
 from .types import Sample
 

@@ -13,11 +13,12 @@ from accelerate import PartialState
 from pydantic import TypeAdapter
 from tqdm import tqdm
 
-from ..core.prompt_format import PromptFormat
-from ..data.prompts import Prompt
-from ..errors import refuse
-from ..journal import Journal
-from ..storage import Format, replacing
+from trl_coverage.core.journal import Journal
+from trl_coverage.core.prompt_format import PromptFormat
+from trl_coverage.core.storage import Format, replacing
+from trl_coverage.data.prompts import Prompt
+from trl_coverage.errors import refuse
+
 from .grid import total_problems
 from .index import SampleIndex
 from .params import SamplingParams

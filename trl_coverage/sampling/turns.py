@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from jinja2 import TemplateError
 from transformers import GenerationConfig, PreTrainedTokenizerBase
 
-from ..models import tokenizer_of
+from trl_coverage.core.models import tokenizer_of
 
 _ASKED, _THOUGHT, _SAID = "(a question)", "(a thought)", "(a reply)"
 

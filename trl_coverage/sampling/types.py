@@ -7,7 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
-from ..data.prompts import Prompt
+from trl_coverage.data.prompts import Prompt
+
 from .params import SamplingParams
 
 UNKNOWN_TEMPERATURE = -1.0  # of samples that were saved without one

@@ -7,9 +7,10 @@ from numbers import Real
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data.lists import answer_texts, as_list
-from ..data.prompts import Prompt, at_most
-from ..errors import SetupError
+from trl_coverage.data.lists import answer_texts, as_list
+from trl_coverage.data.prompts import Prompt, at_most
+from trl_coverage.errors import SetupError
+
 from .base import RULES_VERSION, Meanings, PromptScores, Samples, Scorer
 from .normalise import normalise, without_currency
 from .precision_recall import LAMBDAS, exact_f_scores, pr_curve

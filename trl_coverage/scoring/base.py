@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data.prompts import Prompt, at_most
-from ..sampling.types import Sample
+from trl_coverage.data.prompts import Prompt, at_most
+from trl_coverage.sampling.types import Sample
+
 from .precision_recall import LAMBDAS
 
 # Raise it when a change alters a verdict, so that earlier sweeps do not compare and memoised verdicts are not reused.

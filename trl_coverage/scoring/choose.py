@@ -1,7 +1,8 @@
 """Which way of scoring suits the data."""
 
-from ..data.prompts import ANSWER_COLUMNS, Prompt
-from ..errors import SetupError
+from trl_coverage.data.prompts import ANSWER_COLUMNS, Prompt
+from trl_coverage.errors import SetupError
+
 from .answers import AnswerScorer
 from .base import Scorer
 from .embedding import load_embedder

@@ -5,7 +5,8 @@ from itertools import combinations
 
 from scipy.cluster.hierarchy import DisjointSet
 
-from ..core.reasoning import after_reasoning
+from trl_coverage.core.reasoning import after_reasoning
+
 from .entailment import Claim
 from .normalise import normalise
 

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.preprocessing import normalize
 
-from .._trl import unsharded_loading
-from ..errors import SetupError
-from ..modes import keeping_random_state
+from trl_coverage.compat.model_internals import unsharded_loading
+from trl_coverage.core.modes import keeping_random_state
+from trl_coverage.errors import SetupError
+
 from .vocabulary import Vocabulary
 
 DEFAULT_EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
 
-from .._trl import unsharded_loading
-from ..errors import SetupError
+from trl_coverage.compat.model_internals import unsharded_loading
+from trl_coverage.errors import SetupError
+
 from .vocabulary import Vocabulary
 
 DEFAULT_NLI_MODEL = "cross-encoder/nli-deberta-v3-base"

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from ..core.reasoning import after_reasoning
+from trl_coverage.core.reasoning import after_reasoning
+
 from .clusters import Entails, entail_each_other
 from .normalise import normalise, same_answer
 from .options import content_words, letters_named, offers_several

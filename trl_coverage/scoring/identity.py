@@ -16,7 +16,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 
 import torch
 
-from ..storage import digest_of
+from trl_coverage.core.storage import digest_of
 
 DEEPEST = 60
 _INSTALLED = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]))

@@ -5,7 +5,7 @@ from typing import Any
 
 from math_verify import parse, verify
 
-from ..core.reasoning import after_reasoning
+from trl_coverage.core.reasoning import after_reasoning
 
 _E_NOTATION = re.compile(r"(?<![\w.])(\d+(?:\.\d+)?)[eE]\+?(-?\d{1,3})(?![\w.]\w|\w)")
 _SUPERSCRIPT = re.compile("[⁺⁻]?[⁰¹²³⁴-⁹]+")

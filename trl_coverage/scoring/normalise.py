@@ -4,7 +4,8 @@ import re
 import unicodedata
 from functools import lru_cache
 
-from ..core.reasoning import after_reasoning
+from trl_coverage.core.reasoning import after_reasoning
+
 from .quantities import CURRENCY, plain_numbers
 
 # An "a" that a word follows. In "A) Paris", "A or B", "A B" and "A is right" it names an option.

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from ..data.prompts import Prompt
+from trl_coverage.data.prompts import Prompt
+
 from .base import PromptScores, ReadSamples, Scorer
 
 # Our reasons for a sample's end, and those of common servers.

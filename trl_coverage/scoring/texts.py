@@ -8,10 +8,11 @@ from itertools import compress, islice
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.reasoning import after_reasoning
-from ..data.prompts import Prompt, at_most, fingerprint
-from ..errors import SetupError
-from ..limits import MOST_REFERENCE_TEXTS
+from trl_coverage.core.limits import MOST_REFERENCE_TEXTS
+from trl_coverage.core.reasoning import after_reasoning
+from trl_coverage.data.prompts import Prompt, at_most, fingerprint
+from trl_coverage.errors import SetupError
+
 from .base import RULES_VERSION, Meanings, PromptScores, ReadSamples, Samples, Scorer
 from .embedding import Embedder
 from .neighbours import cluster_memberships, knn_precision_recall, reduce_together

@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from ..data.prompts import ANSWER_COLUMNS, Prompt, at_most, fingerprint
-from ..errors import SetupError
+from trl_coverage.data.prompts import ANSWER_COLUMNS, Prompt, at_most, fingerprint
+from trl_coverage.errors import SetupError
+
 from .base import RULES_VERSION, Meanings, PromptScores, Samples, Scorer
 from .identity import identity_of
 from .precision_recall import pass_at_k

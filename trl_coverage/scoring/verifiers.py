@@ -10,7 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..errors import SetupError, missing_extra, refuse
+from trl_coverage.errors import SetupError, missing_extra, refuse
+
 from .normalise import normalise, same_answer
 
 Verifier = Callable[..., Any]

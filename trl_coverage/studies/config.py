@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from pathlib import Path
 
-from ..core.keys import count_problems, key
-from ..core.prompt_format import PROMPT_FORMATS, PromptFormat
-from ..data.sources import files_in
-from ..errors import SetupError, missing_extra
-from ..sampling.local.sampler import DEFAULT_BATCH_SIZE
-from ..sampling.params import SamplingKeys, SamplingParams
-from ..sampling.saved_model import LoadingKeys
+from trl_coverage.core.keys import count_problems, key
+from trl_coverage.core.prompt_format import PROMPT_FORMATS, PromptFormat
+from trl_coverage.data.sources import files_in
+from trl_coverage.errors import SetupError, missing_extra
+from trl_coverage.sampling.local.sampler import DEFAULT_BATCH_SIZE
+from trl_coverage.sampling.params import SamplingKeys, SamplingParams
+from trl_coverage.sampling.saved_model import LoadingKeys
 
 Files = list[str] | None | str
 

@@ -6,12 +6,13 @@ from typing import TypeVar
 
 from accelerate import PartialState
 
-from ..data.prompts import Prompt
-from ..sampling.length import default_length
-from ..sampling.prompting import FormatChoice, choose_format, format_of, in_format
-from ..sampling.saved_model import SavedModel
-from ..sampling.store import Stored, stored_in
-from ..sampling.turns import end_of_turn_token
+from trl_coverage.data.prompts import Prompt
+from trl_coverage.sampling.length import default_length
+from trl_coverage.sampling.prompting import FormatChoice, choose_format, format_of, in_format
+from trl_coverage.sampling.saved_model import SavedModel
+from trl_coverage.sampling.store import Stored, stored_in
+from trl_coverage.sampling.turns import end_of_turn_token
+
 from .config import StudyConfig
 
 Config = TypeVar("Config", bound=StudyConfig)

@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 from accelerate import PartialState
 from tqdm import tqdm
 
-from ..data.prompts import fingerprint
-from ..journal import Journal
-from ..storage import Format
+from trl_coverage.core.journal import Journal
+from trl_coverage.core.storage import Format
+from trl_coverage.data.prompts import fingerprint
+
 from .config import StudyConfig
 
 MEMO = Format("trl_coverage.memo", 1)

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 
-from ..core.output_folder import OutputFolder
-from ..core.records import R, Record, RecordFile
-from ..errors import SetupError
-from ..ranks import held_by_first_rank, on_first_rank
-from ..storage import write_whole
+from trl_coverage.core.output_folder import OutputFolder
+from trl_coverage.core.ranks import held_by_first_rank, on_first_rank
+from trl_coverage.core.records import R, Record, RecordFile
+from trl_coverage.core.storage import write_whole
+from trl_coverage.errors import SetupError
+
 from .config import StudyConfig
 
 RUN_FILES = ("sweep.json", "calibration_study.json", "trainer_state.json", "run.json")  # each marks some run's folder

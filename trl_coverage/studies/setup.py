@@ -4,8 +4,9 @@ from datetime import timedelta
 
 from accelerate import PartialState
 
-from ..data.prompts import Prompt, prompts_in_dataset, prompts_in_file
-from ..ranks import has_accelerator
+from trl_coverage.core.ranks import has_accelerator
+from trl_coverage.data.prompts import Prompt, prompts_in_dataset, prompts_in_file
+
 from .config import StudyConfig
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..params import SamplingParams
+from trl_coverage.sampling.params import SamplingParams
 
 
 def log_probabilities(logits: Tensor, temperatures: Tensor, params: SamplingParams) -> Tensor:

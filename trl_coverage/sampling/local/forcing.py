@@ -6,13 +6,15 @@ import numpy as np
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from ...data.prompts import Prompt
-from ...errors import SetupError, refuse
-from ...models import tokenizer_of
-from ...modes import in_mode
-from ..sample import Content, as_prompts
-from ..spelling import Spelling
-from ..statistics import Statistics
+from trl_coverage.core.models import tokenizer_of
+from trl_coverage.core.modes import in_mode
+from trl_coverage.data.prompts import Prompt
+from trl_coverage.errors import SetupError, refuse
+from trl_coverage.sampling.prompting import as_prompts
+from trl_coverage.sampling.sample import Content
+from trl_coverage.sampling.spelling import Spelling
+from trl_coverage.sampling.statistics import Statistics
+
 from .rows import rows_at_once
 from .sampler import encode_prompt
 

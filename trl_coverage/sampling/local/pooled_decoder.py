@@ -9,8 +9,9 @@ from torch import Tensor
 from transformers import PreTrainedModel
 from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
-from ..._trl import uses_default_cache
-from ...models import has_length_dependent_positions, underlying
+from trl_coverage.compat.model_internals import uses_default_cache
+from trl_coverage.core.models import has_length_dependent_positions, underlying
+
 from .pool import PADDING, Pool
 from .rows import Row, TokenPicker
 

@@ -8,11 +8,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ...errors import SetupError
-from ..params import SamplingParams
-from ..spelling import Spelling
-from ..statistics import NO_STATISTICS, Statistics
-from ..types import Request, Sample
+from trl_coverage.errors import SetupError
+from trl_coverage.sampling.params import SamplingParams
+from trl_coverage.sampling.spelling import Spelling
+from trl_coverage.sampling.statistics import NO_STATISTICS, Statistics
+from trl_coverage.sampling.types import Request, Sample
+
 from .draw import draw_tokens, log_probabilities
 
 NOT_FINITE = "The model's logits are not finite. In float16, try `dtype: bfloat16` or `float32`."

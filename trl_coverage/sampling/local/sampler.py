@@ -7,17 +7,18 @@ from functools import cache
 import torch
 from transformers import PretrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
-from ... import _trl
-from ...core.keys import count_problems
-from ...core.reasoning import after_reasoning, left_open
-from ...data.prompts import Prompt
-from ...errors import SetupError, refuse
-from ...models import tokenizer_of, underlying
-from ...modes import in_mode
-from ..spelling import Spelling
-from ..statistics import NO_STATISTICS, Statistics
-from ..turns import TurnEnd, end_tokens, turn_end
-from ..types import Request, Sample
+from trl_coverage.compat.model_internals import prompt_token_ids
+from trl_coverage.core.keys import count_problems
+from trl_coverage.core.models import tokenizer_of, underlying
+from trl_coverage.core.modes import in_mode
+from trl_coverage.core.reasoning import after_reasoning, left_open
+from trl_coverage.data.prompts import Prompt
+from trl_coverage.errors import SetupError, refuse
+from trl_coverage.sampling.spelling import Spelling
+from trl_coverage.sampling.statistics import NO_STATISTICS, Statistics
+from trl_coverage.sampling.turns import TurnEnd, end_tokens, turn_end
+from trl_coverage.sampling.types import Request, Sample
+
 from .generate_decoder import GenerateDecoder
 from .pooled_decoder import PooledDecoder, has_plain_cache
 from .rows import Row, Start, TokenPicker
@@ -95,7 +96,7 @@ def encode_prompt(
     """The prompt's tokens, as in training."""
     if not isinstance(prompt.content, str) and not processor.chat_template:
         raise SetupError("The prompts are conversations, but the tokenizer has no chat template.")
-    ids = _trl.prompt_token_ids(processor, prompt.content, prompt.template_kwargs)
+    ids = prompt_token_ids(processor, prompt.content, prompt.template_kwargs)
     limit = getattr(config.get_text_config(), "max_position_embeddings", None)
     if not ids:
         raise SetupError("A prompt has no tokens. To sample unprompted, give the model's start token as the prompt.")

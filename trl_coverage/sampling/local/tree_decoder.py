@@ -11,10 +11,11 @@ from torch import Tensor
 from transformers import PreTrainedModel
 from transformers.cache_utils import Cache, DynamicCache
 
-from ..._trl import attention_of
-from ...prefixes.attention import Tile, TreeMask
-from ...prefixes.support import attention_window, obstacle_to_sharing
-from ...prefixes.tree import build_tree
+from trl_coverage.compat.model_internals import attention_of
+from trl_coverage.prefixes.attention import Tile, TreeMask
+from trl_coverage.prefixes.support import attention_window, obstacle_to_sharing
+from trl_coverage.prefixes.tree import build_tree
+
 from .pool import PADDING
 from .pooled_decoder import PooledDecoder, Started
 

@@ -9,15 +9,16 @@ from typing import NamedTuple
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from ...core.model_version import commit_of
-from ...data.prompts import Content, Prompt
-from ...errors import SetupError
-from ...sampling.local.sampler import LocalSampler
-from ...sampling.saved_model import LoadingKeys, SavedModel
-from ...sampling.types import Request
-from ...scoring.clusters import cluster_answers
-from ...scoring.entailment import Entailment
-from ..config import holds_model
+from trl_coverage.core.model_version import commit_of
+from trl_coverage.data.prompts import Content, Prompt
+from trl_coverage.errors import SetupError
+from trl_coverage.sampling.local.sampler import LocalSampler
+from trl_coverage.sampling.saved_model import LoadingKeys, SavedModel
+from trl_coverage.sampling.types import Request
+from trl_coverage.scoring.clusters import cluster_answers
+from trl_coverage.scoring.entailment import Entailment
+from trl_coverage.studies.config import holds_model
+
 from .abstention import read_steps, threshold_for
 from .prompting import LONGEST_QUESTION, bare_question
 from .result import CALIBRATION_FILE, Calibration

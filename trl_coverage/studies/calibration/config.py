@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from ...core.keys import key
-from ...limits import MOST_CLUSTERED_SAMPLES
-from ...sampling.length import WORKING_ROOM
-from ...sampling.params import SamplingParams
-from ...scoring.entailment import DEFAULT_NLI_MODEL
-from ..config import StudyConfig
+from trl_coverage.core.keys import key
+from trl_coverage.core.limits import MOST_CLUSTERED_SAMPLES
+from trl_coverage.sampling.length import WORKING_ROOM
+from trl_coverage.sampling.params import SamplingParams
+from trl_coverage.scoring.entailment import DEFAULT_NLI_MODEL
+from trl_coverage.studies.config import StudyConfig
+
 from .prompting import PLACEHOLDER
 from .semantic import MEASURES
 from .temperature import LOSSES

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.intervals import ENOUGH_OUTCOMES, Estimate, around, binomial_interval, resample_counts
+from trl_coverage.core.intervals import ENOUGH_OUTCOMES, Estimate, around, binomial_interval, resample_counts
+
 from .figures import FIGURES, Tally, auroc, reliability, risk_coverage
 from .result import Bin, Figures, RiskCoverage
 

@@ -8,11 +8,12 @@ from functools import partial
 import numpy as np
 from transformers import PreTrainedTokenizerBase
 
-from ...sampling.local.sampler import LocalSampler
-from ...sampling.saved_model import SavedModel
-from ...sampling.store import Provenance
-from ...sampling.types import Request
-from ..memo import Memo
+from trl_coverage.sampling.local.sampler import LocalSampler
+from trl_coverage.sampling.saved_model import SavedModel
+from trl_coverage.sampling.store import Provenance
+from trl_coverage.sampling.types import Request
+from trl_coverage.studies.memo import Memo
+
 from .gold import GoldPicker
 from .questions import Question
 from .temperature import LOSSES, Fit, fit_temperature

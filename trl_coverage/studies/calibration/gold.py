@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
-from ...errors import SetupError
-from ...sampling.local.rows import NOT_FINITE, Row, TokenPicker
-from ...sampling.types import Sample
+from trl_coverage.errors import SetupError
+from trl_coverage.sampling.local.rows import NOT_FINITE, Row, TokenPicker
+from trl_coverage.sampling.types import Sample
+
 from .temperature import token_slopes
 
 

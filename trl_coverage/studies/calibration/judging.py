@@ -9,18 +9,19 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ...core.model_version import version_of
-from ...core.reasoning import after_reasoning
-from ...errors import SetupError
-from ...sampling.index import SampleIndex
-from ...sampling.types import Sample
-from ...scoring.base import RULES_VERSION
-from ...scoring.clusters import cluster_answers
-from ...scoring.entailment import Entailment
-from ...scoring.graders import GRADERS, grade
-from ...scoring.verified import VerifierScorer
-from ...scoring.verifiers import find_verifier
-from ..memo import Memo, in_parts
+from trl_coverage.core.model_version import version_of
+from trl_coverage.core.reasoning import after_reasoning
+from trl_coverage.errors import SetupError
+from trl_coverage.sampling.index import SampleIndex
+from trl_coverage.sampling.types import Sample
+from trl_coverage.scoring.base import RULES_VERSION
+from trl_coverage.scoring.clusters import cluster_answers
+from trl_coverage.scoring.entailment import Entailment
+from trl_coverage.scoring.graders import GRADERS, grade
+from trl_coverage.scoring.verified import VerifierScorer
+from trl_coverage.scoring.verifiers import find_verifier
+from trl_coverage.studies.memo import Memo, in_parts
+
 from .config import CalibrationConfig
 from .questions import Question
 from .rules import RULES, Rule

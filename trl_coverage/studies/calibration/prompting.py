@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
-from ...data.prompts import Content
-from ...errors import SetupError
+from trl_coverage.data.prompts import Content
+from trl_coverage.errors import SetupError
 
 PLACEHOLDER = "{prompt}"
 LONGEST_QUESTION = 400  # characters

@@ -4,13 +4,14 @@ import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
-from ...data.names import find_column
-from ...data.prompts import Prompt, at_most, fingerprint, has_conversations
-from ...errors import SetupError
-from ...sampling.length import reference_texts, will_reason
-from ...sampling.saved_model import SavedModel
-from ..defaults import drawn_before, with_format, with_length
-from ..setup import read_prompts
+from trl_coverage.data.names import find_column
+from trl_coverage.data.prompts import Prompt, at_most, fingerprint, has_conversations
+from trl_coverage.errors import SetupError
+from trl_coverage.sampling.length import reference_texts, will_reason
+from trl_coverage.sampling.saved_model import SavedModel
+from trl_coverage.studies.defaults import drawn_before, with_format, with_length
+from trl_coverage.studies.setup import read_prompts
+
 from .config import CalibrationConfig
 from .prompting import LONGEST_QUESTION, PLACEHOLDER, Prompting, as_text, bare_question
 

@@ -2,11 +2,12 @@
 
 from pydantic import JsonValue
 
-from ...core.intervals import Estimate
-from ...core.records import Record, RecordFile
-from ...sampling.params import SamplingParams
-from ...sampling.types import ModelIdentity
-from ...storage import Format
+from trl_coverage.core.intervals import Estimate
+from trl_coverage.core.records import Record, RecordFile
+from trl_coverage.core.storage import Format
+from trl_coverage.sampling.params import SamplingParams
+from trl_coverage.sampling.types import ModelIdentity
+
 from .prompting import Prompting
 from .rules import Rule
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ...core.reasoning import after_reasoning
-from ...sampling.types import Sample
+from trl_coverage.core.reasoning import after_reasoning
+from trl_coverage.sampling.types import Sample
+
 from .semantic import ALPHAS, MEASURES, WITH_ALPHA, ranked_answers
 
 

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from accelerate import PartialState
 
-from ...errors import refuse
-from ...sampling.index import SampleIndex
-from ...sampling.saved_model import SavedModel, SavedModelSampler
-from ...sampling.store import Provenance, SampleStore
-from ..memo import Memo
-from ..output import replacing_result, study_files, study_folder
-from ..setup import join_ranks
+from trl_coverage.errors import refuse
+from trl_coverage.sampling.index import SampleIndex
+from trl_coverage.sampling.saved_model import SavedModel, SavedModelSampler
+from trl_coverage.sampling.store import Provenance, SampleStore
+from trl_coverage.studies.memo import Memo
+from trl_coverage.studies.output import replacing_result, study_files, study_folder
+from trl_coverage.studies.setup import join_ranks
+
 from .abstention import abstention_steps
 from .config import CalibrationConfig
 from .evaluation import Evaluation

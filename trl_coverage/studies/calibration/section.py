@@ -6,10 +6,11 @@ from dataclasses import astuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from ...core.intervals import Estimate
-from ...report.plotting import COLOURS, picture
-from ...report.text import percent
-from ...report.types import Excerpt, Section, Table
+from trl_coverage.core.intervals import Estimate
+from trl_coverage.report.plotting import COLOURS, picture
+from trl_coverage.report.text import percent
+from trl_coverage.report.types import Excerpt, Section, Table
+
 from .result import Abstention, CalibrationStudy, Ruled
 
 PICTURES = ("reliability", "risk_coverage")

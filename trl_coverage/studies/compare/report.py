@@ -3,18 +3,19 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ...core.records import Record
-from ...report.plotting import styles
-from ...report.types import Report, Section
-from ..calibration.result import STUDY_FILE
-from ..calibration.section import calibration_section
-from ..sweep.analyses import ANALYSES
-from ..sweep.analyses.frontier.analysis import FrontierAnalysis
-from ..sweep.analyses.frontier.comparing import compare_frontiers, every_figure
-from ..sweep.analyses.frontier.figures import Named
-from ..sweep.analyses.frontier.matching import Match
-from ..sweep.analyses.frontier.section import method
-from ..sweep.types import SWEEP_FILE
+from trl_coverage.core.records import Record
+from trl_coverage.report.plotting import styles
+from trl_coverage.report.types import Report, Section
+from trl_coverage.studies.calibration.result import STUDY_FILE
+from trl_coverage.studies.calibration.section import calibration_section
+from trl_coverage.studies.sweep.analyses import ANALYSES
+from trl_coverage.studies.sweep.analyses.frontier.analysis import FrontierAnalysis
+from trl_coverage.studies.sweep.analyses.frontier.comparing import compare_frontiers, every_figure
+from trl_coverage.studies.sweep.analyses.frontier.figures import Named
+from trl_coverage.studies.sweep.analyses.frontier.matching import Match
+from trl_coverage.studies.sweep.analyses.frontier.section import method
+from trl_coverage.studies.sweep.types import SWEEP_FILE
+
 from .runs import Run
 from .training import training_summary
 

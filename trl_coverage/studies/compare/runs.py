@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...errors import SetupError
-from ...storage import read_json
-from ...terminal import printable
-from ..calibration.result import STUDY_FILE, CalibrationStudy
-from ..sweep.types import SWEEP_FILE, SweepResult
+from trl_coverage.core.storage import read_json
+from trl_coverage.core.terminal import printable
+from trl_coverage.errors import SetupError
+from trl_coverage.studies.calibration.result import STUDY_FILE, CalibrationStudy
+from trl_coverage.studies.sweep.types import SWEEP_FILE, SweepResult
+
 from .training import History
 
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from ...report.plotting import MARKERS, Style, picture, with_legend
-from ...report.text import label
-from ...report.types import Section, Table
-from ...terminal import printable
+from trl_coverage.core.terminal import printable
+from trl_coverage.report.plotting import MARKERS, Style, picture, with_legend
+from trl_coverage.report.text import label
+from trl_coverage.report.types import Section, Table
 
 DRIFT_KEYS = ("chosen", "rejected", "chosen_p10", "chosen_below_zero", "chosen_per_token", "calibration_error")
 _OTHER_RECALL = re.compile("(.*?)(?:pooled|ideal|human|like_for_like)_")  # what else a set logs, after its name

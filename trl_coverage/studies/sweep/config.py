@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
-from ...core.keys import count_problems, key
-from ...data.sources import name_of
-from ...errors import missing_extra
-from ...sampling.grid import grid_problems
-from ...sampling.length import WORKING_ROOM
-from ...sampling.params import SamplingKeys
-from ...sampling.statistics import Statistics
-from ...scoring.choose import KINDS
-from ...scoring.embedding import DEFAULT_EMBEDDING_MODEL
-from ..config import Files, StudyConfig, listed
+from trl_coverage.core.keys import count_problems, key
+from trl_coverage.data.sources import name_of
+from trl_coverage.errors import missing_extra
+from trl_coverage.sampling.grid import grid_problems
+from trl_coverage.sampling.length import WORKING_ROOM
+from trl_coverage.sampling.params import SamplingKeys
+from trl_coverage.sampling.statistics import Statistics
+from trl_coverage.scoring.choose import KINDS
+from trl_coverage.scoring.embedding import DEFAULT_EMBEDDING_MODEL
+from trl_coverage.studies.config import Files, StudyConfig, listed
 
 DEFAULT_TEMPERATURES = [0.3, 0.5, 0.7, 0.85, 1.0, 1.2, 1.5]
 DEFAULT_NUM_SAMPLES = 16

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from ...core.intervals import ENOUGH_PROMPTS
-from ...data.prompts import Prompt
-from ...errors import SetupError
+from trl_coverage.core.intervals import ENOUGH_PROMPTS
+from trl_coverage.data.prompts import Prompt
+from trl_coverage.errors import SetupError
+
 from .config import FEWEST_BLOCKS
 
 

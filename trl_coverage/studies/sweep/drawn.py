@@ -5,18 +5,19 @@ from pathlib import Path
 
 from accelerate import PartialState
 
-from ...data.prompts import Prompt, has_conversations
-from ...errors import SetupError
-from ...sampling.index import SampleIndex
-from ...sampling.prompting import in_format
-from ...sampling.saved_model import LoadingKeys, SavedModel, SavedModelSampler
-from ...sampling.server import ServerSampler
-from ...sampling.statistics import Statistics
-from ...sampling.store import Provenance, SampleStore
-from ...sampling.types import Sampler
-from ...scoring.base import Scorer
-from ..defaults import with_format, with_length
-from ..setup import read_prompts
+from trl_coverage.data.prompts import Prompt, has_conversations
+from trl_coverage.errors import SetupError
+from trl_coverage.sampling.index import SampleIndex
+from trl_coverage.sampling.prompting import in_format
+from trl_coverage.sampling.saved_model import LoadingKeys, SavedModel, SavedModelSampler
+from trl_coverage.sampling.server import ServerSampler
+from trl_coverage.sampling.statistics import Statistics
+from trl_coverage.sampling.store import Provenance, SampleStore
+from trl_coverage.sampling.types import Sampler
+from trl_coverage.scoring.base import Scorer
+from trl_coverage.studies.defaults import with_format, with_length
+from trl_coverage.studies.setup import read_prompts
+
 from .config import DEFAULT_NUM_SAMPLES, DEFAULT_TEMPERATURES, SweepConfig
 from .design import Design, default_blocks, plan
 from .scoring import scorer_for

@@ -5,12 +5,13 @@ from contextlib import closing
 from functools import reduce
 from operator import or_
 
-from ...data.prompts import at_most
-from ...errors import refuse
-from ...sampling.index import SampleIndex
-from ...sampling.statistics import NO_STATISTICS
-from ..output import replacing_result, study_files, study_folder
-from ..setup import join_ranks
+from trl_coverage.data.prompts import at_most
+from trl_coverage.errors import refuse
+from trl_coverage.sampling.index import SampleIndex
+from trl_coverage.sampling.statistics import NO_STATISTICS
+from trl_coverage.studies.output import replacing_result, study_files, study_folder
+from trl_coverage.studies.setup import join_ranks
+
 from .analyses import ANALYSES
 from .config import SweepConfig
 from .drawn import DrawnSource

@@ -4,12 +4,13 @@ from functools import partial
 
 from tqdm import tqdm
 
-from ...data.prompts import Prompt
-from ...errors import SetupError
-from ...scoring.base import PromptScores, Scorer
-from ...scoring.choose import choose_scorer, implied_kind
-from ...scoring.table import score_prompts
-from ...scoring.verified import VerifierScorer
+from trl_coverage.data.prompts import Prompt
+from trl_coverage.errors import SetupError
+from trl_coverage.scoring.base import PromptScores, Scorer
+from trl_coverage.scoring.choose import choose_scorer, implied_kind
+from trl_coverage.scoring.table import score_prompts
+from trl_coverage.scoring.verified import VerifierScorer
+
 from .config import SweepConfig
 from .design import Design, Split
 from .types import Samples, ScoredSplit, Scores

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from transformers import GenerationConfig
 
-from ...sampling.store import Provenance
-from ...sampling.types import ModelIdentity
+from trl_coverage.sampling.store import Provenance
+from trl_coverage.sampling.types import ModelIdentity
 
 SERVING_FILE = "generation_config.json"
 

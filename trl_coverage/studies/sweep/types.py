@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Generic, Protocol
 
-from ...core.records import R, Record, RecordFile
-from ...data.prompts import Prompt
-from ...report.types import Section
-from ...sampling.index import SampleIndex
-from ...sampling.statistics import NO_STATISTICS, Statistics
-from ...sampling.store import Provenance
-from ...sampling.types import Sample
-from ...scoring.base import PromptScores, Scorer
-from ...storage import Format
+from trl_coverage.core.records import R, Record, RecordFile
+from trl_coverage.core.storage import Format
+from trl_coverage.data.prompts import Prompt
+from trl_coverage.report.types import Section
+from trl_coverage.sampling.index import SampleIndex
+from trl_coverage.sampling.statistics import NO_STATISTICS, Statistics
+from trl_coverage.sampling.store import Provenance
+from trl_coverage.sampling.types import Sample
+from trl_coverage.scoring.base import PromptScores, Scorer
+
 from .config import SweepConfig
 from .design import Design
 

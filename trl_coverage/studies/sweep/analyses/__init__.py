@@ -1,6 +1,7 @@
 """What a sweep makes of its samples."""
 
-from ..types import Analysis
+from trl_coverage.studies.sweep.types import Analysis
+
 from .budget.analysis import BudgetAnalysis
 from .frontier.analysis import FrontierAnalysis
 from .incoherence.analysis import IncoherenceAnalysis

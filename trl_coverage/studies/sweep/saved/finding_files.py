@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from ....data.sources import Source, files_in
-from ....sampling.store import store_files
+from trl_coverage.data.sources import Source, files_in
+from trl_coverage.sampling.store import store_files
 
 # What HumanEval, a sweep, NoveltyBench and lm-evaluation-harness keep beside other files, some of which repeat it.
 _IN_A_FOLDER = (

@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ....data.prompts import ANSWER_COLUMNS, fingerprint
-from ....errors import SetupError
+from trl_coverage.data.prompts import ANSWER_COLUMNS, fingerprint
+from trl_coverage.errors import SetupError
+
 from .layouts import Row
 
 _VERDICTS = ("exact_match", "em", "acc", "math_verify", "pass@1", "pass_at_1")

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ....data.names import find_column
-from ....data.prompts import Prompt
-from ....errors import SetupError
+from trl_coverage.data.names import find_column
+from trl_coverage.data.prompts import Prompt
+from trl_coverage.errors import SetupError
 
 NAMES = ("custom_id", "task_id", "prompt_id", "question_id", "id")
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ....data.lists import as_list
-from ....data.names import columns_of, find_column, plain_name
-from ....data.turns import is_conversation
-from ....errors import SetupError
-from ....sampling.replies import is_broken_off, reply_in
+from trl_coverage.data.lists import as_list
+from trl_coverage.data.names import columns_of, find_column, plain_name
+from trl_coverage.data.turns import is_conversation
+from trl_coverage.errors import SetupError
+from trl_coverage.sampling.replies import is_broken_off, reply_in
 
 Row = dict[str, Any]
 BROKEN_OFF: Row = {"text": "", "finish_reason": "error"}

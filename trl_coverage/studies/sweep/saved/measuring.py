@@ -8,15 +8,16 @@ from itertools import islice
 from accelerate import PartialState
 from tqdm import tqdm
 
-from ....data.prompts import Prompt, has_conversations
-from ....sampling.index import SampleIndex
-from ....sampling.local.forcing import TeacherForcing
-from ....sampling.prompting import in_format
-from ....sampling.saved_model import SavedModel
-from ....sampling.store import SAMPLES, Provenance, line_of, samples_in
-from ...defaults import with_format
-from ...output import study_files
-from ..config import SweepConfig
+from trl_coverage.data.prompts import Prompt, has_conversations
+from trl_coverage.sampling.index import SampleIndex
+from trl_coverage.sampling.local.forcing import TeacherForcing
+from trl_coverage.sampling.prompting import in_format
+from trl_coverage.sampling.saved_model import SavedModel
+from trl_coverage.sampling.store import SAMPLES, Provenance, line_of, samples_in
+from trl_coverage.studies.defaults import with_format
+from trl_coverage.studies.output import study_files
+from trl_coverage.studies.sweep.config import SweepConfig
+
 from .samples_file import Contents
 
 FEATURES_FILE = "features.jsonl"

@@ -9,19 +9,20 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ....data.files import Rows, read_rows
-from ....data.names import find_column, plain_name
-from ....data.prompts import ANSWER_COLUMNS, Prompt, gather_prompts, read_prompt
-from ....data.sources import name_of
-from ....errors import SetupError
-from ....limits import MOST_SAMPLES, MOST_TEMPERATURES
-from ....sampling.index import LooseSample, SampleIndex
-from ....sampling.replies import is_broken_off
-from ....sampling.reshape import PER_RESPONSE, SIGNAL
-from ....sampling.store import SAMPLES, is_header
-from ....sampling.types import UNKNOWN_TEMPERATURE, Sample
-from ...setup import read_prompts
-from ..config import SweepConfig
+from trl_coverage.core.limits import MOST_SAMPLES, MOST_TEMPERATURES
+from trl_coverage.data.files import Rows, read_rows
+from trl_coverage.data.names import find_column, plain_name
+from trl_coverage.data.prompts import ANSWER_COLUMNS, Prompt, gather_prompts, read_prompt
+from trl_coverage.data.sources import name_of
+from trl_coverage.errors import SetupError
+from trl_coverage.sampling.index import LooseSample, SampleIndex
+from trl_coverage.sampling.replies import is_broken_off
+from trl_coverage.sampling.reshape import PER_RESPONSE, SIGNAL
+from trl_coverage.sampling.store import SAMPLES, is_header
+from trl_coverage.sampling.types import UNKNOWN_TEMPERATURE, Sample
+from trl_coverage.studies.setup import read_prompts
+from trl_coverage.studies.sweep.config import SweepConfig
+
 from .finding_files import files_of_samples
 from .harness import HarnessLog, is_logged
 from .known_prompts import KnownPrompts, names_in

@@ -3,19 +3,20 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ....data.prompts import Prompt, at_most
-from ....errors import SetupError, refuse
-from ....sampling.index import SampleIndex
-from ....sampling.statistics import Statistics
-from ....sampling.store import Provenance
-from ....sampling.types import UNKNOWN_TEMPERATURE
-from ....scoring.base import Scorer
-from ....scoring.verified import VerifierScorer
-from ..analyses.frontier.analysis import FrontierAnalysis
-from ..config import SweepConfig
-from ..design import Design, default_blocks, plan
-from ..scoring import scorer_for
-from ..types import SWEEP_FILE, Samples
+from trl_coverage.data.prompts import Prompt, at_most
+from trl_coverage.errors import SetupError, refuse
+from trl_coverage.sampling.index import SampleIndex
+from trl_coverage.sampling.statistics import Statistics
+from trl_coverage.sampling.store import Provenance
+from trl_coverage.sampling.types import UNKNOWN_TEMPERATURE
+from trl_coverage.scoring.base import Scorer
+from trl_coverage.scoring.verified import VerifierScorer
+from trl_coverage.studies.sweep.analyses.frontier.analysis import FrontierAnalysis
+from trl_coverage.studies.sweep.config import SweepConfig
+from trl_coverage.studies.sweep.design import Design, default_blocks, plan
+from trl_coverage.studies.sweep.scoring import scorer_for
+from trl_coverage.studies.sweep.types import SWEEP_FILE, Samples
+
 from .measuring import add_features
 from .samples_file import Contents, index_samples_file
 

@@ -3,13 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .....errors import SetupError
-from .....report.types import Section
-from .....sampling.statistics import Statistics
-from .....scoring.base import Scorer
-from ...config import SweepConfig
-from ...types import Analysis, ScoredSplit, Sweep
-from ..frontier.recommendation import advise
+from trl_coverage.errors import SetupError
+from trl_coverage.report.types import Section
+from trl_coverage.sampling.statistics import Statistics
+from trl_coverage.scoring.base import Scorer
+from trl_coverage.studies.sweep.analyses.frontier.recommendation import advise
+from trl_coverage.studies.sweep.config import SweepConfig
+from trl_coverage.studies.sweep.types import Analysis, ScoredSplit, Sweep
+
 from .result import ByBudget
 from .section import budget_section
 from .study import Outcomes, default_budgets, study_budgets

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from .....core.intervals import ENOUGH_OUTCOMES, Estimate
-from .....scoring.precision_recall import all_fail
+from trl_coverage.core.intervals import ENOUGH_OUTCOMES, Estimate
+from trl_coverage.scoring.precision_recall import all_fail
 
 HOLDS, FAILS, UNKNOWN = "holds", "fails", "too little data"
 DIFFICULTY_EDGES = (0.0, 0.05, 0.15, 0.35, 0.65, 1.0)

@@ -5,8 +5,9 @@ from dataclasses import asdict
 
 from numpy.typing import NDArray
 
-from .....core.intervals import ENOUGH_PROMPTS
-from .....scoring.precision_recall import pass_table
+from trl_coverage.core.intervals import ENOUGH_PROMPTS
+from trl_coverage.scoring.precision_recall import pass_table
+
 from . import condition_tests as conditions
 from .condition_tests import FAILS, HOLDS, UNKNOWN, never_negative, rises
 from .result import Conditions, NormalisedSlope, Response, VerdictsByTemperature

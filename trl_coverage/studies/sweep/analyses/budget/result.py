@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from .....core.intervals import Estimate
-from .....core.records import Record
+from trl_coverage.core.intervals import Estimate
+from trl_coverage.core.records import Record
 
 
 class PassAtK(Record):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import minimize
 
-from .....scoring.precision_recall import all_fail
+from trl_coverage.scoring.precision_recall import all_fail
 
 TOLERANCE = 1e-7  # relative, on the chance that every sample fails
 MOST_SPLITS = 2000

@@ -7,10 +7,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from .....core.intervals import Estimate
-from .....report.plotting import COLOURS, picture
-from .....report.text import interval, percent
-from .....report.types import Section, Table
+from trl_coverage.core.intervals import Estimate
+from trl_coverage.report.plotting import COLOURS, picture
+from trl_coverage.report.text import interval, percent
+from trl_coverage.report.types import Section, Table
+
 from .condition_tests import FAILS, HOLDS, UNKNOWN
 from .result import Best, ByBudget, Conditions, Turn
 

@@ -7,10 +7,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from .....core.intervals import Estimate, bounded_means, over_blocks, over_prompts
-from .....scoring.precision_recall import all_fail, pass_table
-from ..frontier.choice import contenders
-from ..frontier.estimates import pass_over_blocks
+from trl_coverage.core.intervals import Estimate, bounded_means, over_blocks, over_prompts
+from trl_coverage.scoring.precision_recall import all_fail, pass_table
+from trl_coverage.studies.sweep.analyses.frontier.choice import contenders
+from trl_coverage.studies.sweep.analyses.frontier.estimates import pass_over_blocks
+
 from .condition_tests import UNKNOWN, Mean, all_positive, kernel_range
 from .conditions import check_conditions
 from .result import BesideTurn, Best, ByBudget, Kernel, MixedPair, NoTurn, PassAtK, Schedule, Turn

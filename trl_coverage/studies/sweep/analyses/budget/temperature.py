@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..frontier.choice import NEGLIGIBLE_GAP, contenders, nearly_as_precise
+from trl_coverage.studies.sweep.analyses.frontier.choice import NEGLIGIBLE_GAP, contenders, nearly_as_precise
 
 FEWEST_TO_SMOOTH, SLACK_TO_SMOOTH = 5, 2.5
 # Looser than a recommendation's: with a verifier to pick among the k samples, wrong ones cost little.

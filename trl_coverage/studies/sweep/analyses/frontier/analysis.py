@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from .....data.prompts import fingerprint
-from .....report.types import Section
-from .....sampling.types import UNKNOWN_TEMPERATURE
-from ...types import Analysis, Scores, Sweep, SweepResult
+from trl_coverage.data.prompts import fingerprint
+from trl_coverage.report.types import Section
+from trl_coverage.sampling.types import UNKNOWN_TEMPERATURE
+from trl_coverage.studies.sweep.types import Analysis, Scores, Sweep, SweepResult
+
 from .estimates import point_of
 from .recommendation import Measured, advise
 from .result import Example, Frontier, Means, Point, PromptCounts, Scoring, Units

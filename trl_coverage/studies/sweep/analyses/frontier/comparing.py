@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from .....report.text import percent
-from .....report.types import Section, Table
+from trl_coverage.report.text import percent
+from trl_coverage.report.types import Section, Table
+
 from .figures import Named, frontier_pictures
 from .matching import Match, default_precision, match_precision
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .....core.intervals import (
+from trl_coverage.core.intervals import (
     Estimate,
     over_blocks,
     over_prompts,
@@ -12,10 +12,11 @@ from .....core.intervals import (
     t_interval,
     widened_bootstrap,
 )
-from .....scoring.base import Scorer, recall_of
-from .....scoring.precision_recall import f_beta
-from .....scoring.table import figure_names
-from ...types import Blocks
+from trl_coverage.scoring.base import Scorer, recall_of
+from trl_coverage.scoring.precision_recall import f_beta
+from trl_coverage.scoring.table import figure_names
+from trl_coverage.studies.sweep.types import Blocks
+
 from .result import FIXED_FIGURES, Curve, Point
 
 

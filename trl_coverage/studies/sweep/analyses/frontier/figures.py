@@ -8,8 +8,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from .....report.plotting import Style, picture, with_legend
-from .....report.types import Picture
+from trl_coverage.report.plotting import Style, picture, with_legend
+from trl_coverage.report.types import Picture
+
 from .result import Curve, Frontier
 
 

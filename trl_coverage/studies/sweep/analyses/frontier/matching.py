@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from .....core.intervals import Estimate, jackknife, over_prompts, unseen_in_blocks, widened_bootstrap
-from .....core.records import Record
+from trl_coverage.core.intervals import Estimate, jackknife, over_prompts, unseen_in_blocks, widened_bootstrap
+from trl_coverage.core.records import Record
+
 from .choice import most_recall, weights_at_precision
 from .result import Frontier
 

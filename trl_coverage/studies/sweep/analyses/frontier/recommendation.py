@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from .....sampling.types import UNKNOWN_TEMPERATURE
-from ...types import ScoredSplit, Scores, Sweep
+from trl_coverage.sampling.types import UNKNOWN_TEMPERATURE
+from trl_coverage.studies.sweep.types import ScoredSplit, Scores, Sweep
+
 from .choice import best_point, contenders
 from .estimates import unit_values
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from .....report.text import label, percent
-from .....report.types import SampleList, Section, Table
+from trl_coverage.report.text import label, percent
+from trl_coverage.report.types import SampleList, Section, Table
+
 from .result import FIXED_FIGURES, Frontier
 
 _MAIN = ("precision", "recall", "cut_off")

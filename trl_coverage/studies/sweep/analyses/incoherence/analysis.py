@@ -7,16 +7,17 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from .....core.intervals import Estimate, bounded_means, over_prompts, over_units
-from .....data.prompts import Prompt
-from .....errors import SetupError
-from .....report.types import Section
-from .....sampling.reshape import PER_RESPONSE, SIGNAL
-from .....sampling.statistics import Statistics
-from .....sampling.types import Sample
-from .....scoring.base import Scorer
-from ...config import SweepConfig
-from ...types import Analysis, Sweep
+from trl_coverage.core.intervals import Estimate, bounded_means, over_prompts, over_units
+from trl_coverage.data.prompts import Prompt
+from trl_coverage.errors import SetupError
+from trl_coverage.report.types import Section
+from trl_coverage.sampling.reshape import PER_RESPONSE, SIGNAL
+from trl_coverage.sampling.statistics import Statistics
+from trl_coverage.sampling.types import Sample
+from trl_coverage.scoring.base import Scorer
+from trl_coverage.studies.sweep.config import SweepConfig
+from trl_coverage.studies.sweep.types import Analysis, Sweep
+
 from .ratings import spearman
 from .result import BadSample, Incoherence, Ratings, SignalPoint
 from .section import incoherence_section

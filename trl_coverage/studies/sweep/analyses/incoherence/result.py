@@ -1,7 +1,7 @@
 """The incoherence signal, as sweep.json holds it."""
 
-from .....core.intervals import Estimate
-from .....core.records import Record
+from trl_coverage.core.intervals import Estimate
+from trl_coverage.core.records import Record
 
 
 class SignalPoint(Record):

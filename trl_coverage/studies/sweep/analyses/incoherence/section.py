@@ -5,10 +5,11 @@ from dataclasses import astuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from .....report.plotting import COLOURS, picture
-from .....report.text import interval, label, percent
-from .....report.types import Excerpt, Section, Table
-from .....sampling.reshape import AGGREGATES, BASELINES, FEATURES, SIGNAL
+from trl_coverage.report.plotting import COLOURS, picture
+from trl_coverage.report.text import interval, label, percent
+from trl_coverage.report.types import Excerpt, Section, Table
+from trl_coverage.sampling.reshape import AGGREGATES, BASELINES, FEATURES, SIGNAL
+
 from .result import Incoherence, Ratings
 
 

@@ -1,0 +1,39 @@
+"""Loading and reading a model as TRL and transformers do."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+
+from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase, ProcessorMixin
+from transformers.integrations import deepspeed as deepspeed_integration
+from trl.data_utils import _tokenize
+from trl.trainer.utils import create_model_from_path
+
+from .swapping import swapped
+
+
+def load_model(name_or_path: str, **kwargs: object) -> PreTrainedModel:
+    return create_model_from_path(name_or_path, **kwargs)
+
+
+def unsharded_loading() -> AbstractContextManager[None]:
+    """Within this block a helper model loads whole. In a ZeRO-3 run, transformers would shard every model it loads."""
+    return swapped(deepspeed_integration, _hf_deepspeed_config_weak_ref=None)
+
+
+def prompt_token_ids(
+    processor: PreTrainedTokenizerBase | ProcessorMixin, prompt: object, template_kwargs: Mapping[str, object]
+) -> list[int]:
+    """Exactly the tokens that TRL's trainers put before a completion."""
+    return _tokenize(processor, prompt, add_generation_prompt=True, **template_kwargs)["input_ids"]
+
+
+def attention_of(config: PreTrainedConfig) -> str:
+    return config._attn_implementation
+
+
+def leave_out_of_ddp(model: PreTrainedModel, names: list[str]) -> None:
+    model._ddp_params_and_buffers_to_ignore = names
+
+
+def uses_default_cache(model: PreTrainedModel) -> bool:
+    return model._supports_default_dynamic_cache()

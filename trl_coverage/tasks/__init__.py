@@ -1,1 +1,0 @@
-"""Built-in tasks whose valid answers are known exactly."""

@@ -1,1 +1,0 @@
-"""The configs, and the thin subclasses of the TRL trainers."""

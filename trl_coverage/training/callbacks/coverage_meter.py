@@ -1,0 +1,130 @@
+"""Sampling from a trainer's model on all ranks, and scoring the samples."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from accelerate.utils import broadcast_object_list
+from transformers import Trainer
+
+from trl_coverage.compat.sharding import model_for_sampling, must_sample_in_step
+from trl_coverage.core.models import tokenizer_of
+from trl_coverage.core.modes import keeping_random_state
+from trl_coverage.core.ranks import from_every_replica, replica_position
+from trl_coverage.data.prompts import Prompt
+from trl_coverage.errors import refuse
+from trl_coverage.sampling.grid import grid_problems
+from trl_coverage.sampling.length import WORKING_ROOM, default_length
+from trl_coverage.sampling.local.sampler import LocalSampler, Share, encode_prompt
+from trl_coverage.sampling.params import SamplingParams, stop_strings
+from trl_coverage.sampling.prompting import FormatChoice, choose_format, in_format
+from trl_coverage.sampling.statistics import Statistics
+from trl_coverage.sampling.types import Request, Sample
+from trl_coverage.scoring.base import PromptScores
+from trl_coverage.scoring.choose import choose_scorer
+from trl_coverage.scoring.table import figure_names, score_prompts
+from trl_coverage.scoring.verified import VerifierScorer
+
+from .precision_recall_settings import CoverageEvalSettings
+from .trained_format import format_of_rows
+
+LEAST_LENGTH = 64
+
+
+@dataclass
+class Measurement:
+    figures: dict[str, float]  # means over prompts
+    samples: dict[str, list[Sample]]  # by prompt id
+    scores: dict[str, PromptScores]  # by prompt id; on the first rank only
+
+
+class CoverageMeter:
+    """A meter for each evaluation set, by name. A lone set's name is empty. Making one needs no model."""
+
+    def __init__(
+        self, sets: Mapping[str, list[Prompt]] | list[Prompt], settings: CoverageEvalSettings, seed: int
+    ) -> None:
+        named = sets if isinstance(sets, Mapping) else {"": sets}
+        self.sets = {name: SetMeter(prompts, settings, seed) for name, prompts in named.items()}
+
+
+class SetMeter:
+    def __init__(self, prompts: list[Prompt], settings: CoverageEvalSettings, seed: int) -> None:
+        self.settings, self.temperature = settings, float(settings.coverage_temperature)
+        self.num_samples = settings.coverage_num_samples
+        length = settings.coverage_max_new_tokens or (
+            WORKING_ROOM if settings.coverage_verifier == "math" else LEAST_LENGTH
+        )
+        self.params = SamplingParams(length, stop_strings(settings.coverage_stop), seed)
+        self.statistics = Statistics(reshape=settings.coverage_leakage)
+        refuse(
+            [*settings.coverage_problems()]
+            or [*self.params.problems(), *grid_problems([self.temperature], self.num_samples)]
+        )
+        with keeping_random_state():
+            self.scorer = choose_scorer(
+                prompts,
+                settings.coverage_scoring,
+                settings.coverage_verifier,
+                settings.coverage_verifier_threshold,
+                settings.coverage_embedding_model,
+                device="cpu",  # the accelerator's memory is the trainer's
+            )
+        self.prompts = self.scorer.usable(prompts, settings.coverage_num_prompts)
+
+    def fit_to(self, trainer: Trainer) -> str:
+        """Encode the prompts for this trainer's model, so that a bad one fails now. Returns the choices, in words."""
+        tokenizer, asked = tokenizer_of(trainer.processing_class), self.settings.coverage_prompt_format
+        choice = (
+            FormatChoice(asked, "`prompt_format` says so")
+            if asked
+            else choose_format(self.prompts, tokenizer, format_of_rows(trainer))
+        )
+        seen = [in_format(prompt, choice.target) for prompt in self.prompts]
+        if self.settings.coverage_max_new_tokens is None:
+            length = default_length(seen, self.params.max_new_tokens, tokenizer, trainer.model.config)
+            self.params = replace(self.params, max_new_tokens=length)
+        for prompt in seen:
+            encode_prompt(trainer.processing_class, trainer.model.config, prompt, self.params.max_new_tokens)
+        # The same random streams at every measurement, so that only the model changes between two.
+        params = self.params.at(self.temperature)
+        self.requests = [Request(at, prompt, params, range(self.num_samples)) for at, prompt in enumerate(seen)]
+        return f"{choice.describe(self.prompts)} A sample has at most {self.params.max_new_tokens} tokens."
+
+    def measure(self, trainer: Any) -> Measurement:
+        """Every rank must call this. All get the same figures."""
+        with keeping_random_state():
+            samples, scores = self._sample(trainer), {}
+            if trainer.is_world_process_zero():
+                if isinstance(self.scorer, VerifierScorer):
+                    self.scorer.start_over(trainer.state)
+                scores = score_prompts(self.scorer, self.prompts, lambda prompt: samples[prompt.id])
+        means = {
+            name: float(np.mean([s.figures[name] for s in scores.values() if name in s.figures]))
+            for name in figure_names(scores)
+        }
+        if self.statistics:
+            means |= _leakage_and_width([sample.statistics for each in samples.values() for sample in each])
+        return Measurement(broadcast_object_list([means])[0], samples, scores)
+
+    def _sample(self, trainer: Any) -> dict[str, list[Sample]]:
+        replica, replicas = (0, 1) if must_sample_in_step(trainer) else replica_position(trainer)
+        with model_for_sampling(trainer) as model, trainer.accelerator.autocast():
+            batch_size = trainer.args.per_device_eval_batch_size * min(self.num_samples, 8)
+            share = Share(replica, replicas, self.num_samples)
+            sampler = LocalSampler(model, trainer.processing_class, batch_size, self.statistics, share)
+            mine = [sample for batch in sampler.draw(self.requests) for sample in batch]
+        everyone = [sample for share in from_every_replica(trainer, mine)[:replicas] for sample in share]
+        samples = defaultdict(list)
+        for sample in sorted(everyone, key=lambda sample: sample.sample_index):
+            samples[self.prompts[sample.prompt_index].id].append(sample)
+        return samples
+
+
+def _leakage_and_width(responses: list[dict[str, float]]) -> dict[str, float]:
+    """Never leakage alone: a collapsed model and a near-uniform one both leak little."""
+    names = ("retained_mass_90_mean", "width_90_pre_mean", "width_90_pre_p10")
+    retained, width, p10 = np.mean([[each[name] for name in names] for each in responses], axis=0).tolist()
+    return {"leakage": 1 - retained, "width": width, "width_p10": p10}

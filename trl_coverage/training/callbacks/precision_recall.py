@@ -1,0 +1,192 @@
+"""Precision and recall during training."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import wandb
+from transformers import EarlyStoppingCallback, Trainer, TrainerCallback, TrainerControl, TrainerState
+
+from trl_coverage.core.models import tokenizer_of
+from trl_coverage.core.prompt_format import PromptFormat
+from trl_coverage.core.terminal import printable
+from trl_coverage.data.prompts import Prompt, held_out_prompts
+from trl_coverage.errors import SetupError
+from trl_coverage.scoring.base import recall_of
+from trl_coverage.scoring.embedding import DEFAULT_EMBEDDING_MODEL
+from trl_coverage.scoring.verifiers import Verifier
+
+from .coverage_meter import CoverageMeter, Measurement, SetMeter
+from .precision_recall_settings import CoverageEvalSettings
+from .trackers import before_the_summary, is_run_summary, log_media, log_scalars, shield_from_wandb
+
+TABLE_PROMPTS, TABLE_SAMPLES = 16, 8
+_DEFAULTS = CoverageEvalSettings()
+
+
+class PrecisionRecallCallback(TrainerCallback):
+    """Samples from the model, scores the samples, and logs `eval_precision` and `eval_recall`. See docs/scoring.md.
+
+    Args:
+        trainer: An SFT or DPO trainer, ours or TRL's.
+        eval_dataset: Rows with a prompt and its references, or a dict of such sets. By default, the trainer's own.
+        steps: Optimizer steps between measurements. By default it measures at each evaluation.
+        meter: A ready `CoverageMeter`, in place of `eval_dataset` and the arguments below.
+
+    The others are the config's `coverage_*` fields without the prefix. `verifier` may also be a function.
+    """
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        eval_dataset: Any = None,
+        *,
+        steps: int | None = None,
+        num_prompts: int = _DEFAULTS.coverage_num_prompts,
+        num_samples: int = _DEFAULTS.coverage_num_samples,
+        temperature: float = _DEFAULTS.coverage_temperature,
+        max_new_tokens: int | None = None,
+        prompt_format: PromptFormat | None = None,
+        stop: Sequence[str] | None = None,
+        scoring: str | None = None,
+        verifier: str | Verifier | None = None,
+        verifier_threshold: float = _DEFAULTS.coverage_verifier_threshold,
+        embedding_model: str = DEFAULT_EMBEDDING_MODEL,
+        leakage: bool = False,
+        meter: CoverageMeter | None = None,
+    ) -> None:
+        if meter is None:
+            settings = CoverageEvalSettings(
+                coverage_eval_steps=steps,
+                coverage_num_prompts=num_prompts,
+                coverage_num_samples=num_samples,
+                coverage_temperature=temperature,
+                coverage_max_new_tokens=max_new_tokens,
+                coverage_prompt_format=prompt_format,
+                coverage_stop=stop,  # type: ignore[arg-type]
+                coverage_scoring=scoring,
+                coverage_verifier=verifier,  # type: ignore[arg-type]
+                coverage_verifier_threshold=verifier_threshold,
+                coverage_embedding_model=embedding_model,
+                coverage_leakage=leakage,
+            )
+            meter = CoverageMeter(_prompts(trainer, eval_dataset), settings, trainer.args.seed)
+        self.trainer, self.meters, self.steps = trainer, meter.sets, steps
+        shield_from_wandb(trainer)
+        self._choices = {name: each.fit_to(trainer) for name, each in self.meters.items()}
+        self._latest: dict[str, tuple[int, dict[str, float]]] = {}  # by set: the step, and its metrics
+        self._began: float | None = None
+        self._spent = 0.0
+        self._told: set[str] = set()
+        best_by = (trainer.args.metric_for_best_model or "").removeprefix("eval_")
+        if "" not in self.meters and best_by in ("precision", "recall"):
+            raise SetupError(
+                f"Each evaluation set has its own {best_by}. Name one, as in "
+                f"`metric_for_best_model: {next(iter(self.meters))}_{best_by}`."
+            )
+
+    def on_train_begin(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        self._latest, self._began, self._spent = {}, time.perf_counter(), 0.0
+        # Early stopping reads the metrics in its own `on_evaluate`, which must come after ours.
+        handler = self.trainer.callback_handler
+        handler.callbacks = sorted(handler.callbacks, key=lambda each: isinstance(each, EarlyStoppingCallback))
+
+    def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        if self.steps and state.global_step % self.steps == 0:
+            for name in self.meters:
+                self._measure(name, state)
+
+    def on_evaluate(
+        self, args: Any, state: TrainerState, control: TrainerControl, metrics: dict[str, float], **_: Any
+    ) -> None:
+        # A metric that picks the best checkpoint is needed at every evaluation.
+        best_by = args.metric_for_best_model
+        needed = best_by and f"eval_{best_by.removeprefix('eval_')}" not in metrics
+        training, own = self.trainer.is_in_train, self.trainer.eval_dataset
+        for name in self.meters:
+            if isinstance(own, Mapping) and name in own and not any(k.endswith(f"_{name}_runtime") for k in metrics):
+                continue  # the trainer evaluates its sets one by one
+            if training and self._is_measured(name, state):
+                metrics.update(self._latest[name][1])
+            elif not training or not self.steps or needed or state.global_step == 0:
+                metrics.update(self._measure(name, state))
+
+    def on_log(self, args: Any, state: TrainerState, control: TrainerControl, logs: dict[str, float], **_: Any) -> None:
+        for name in self.meters:
+            if is_run_summary(logs) and not self._is_measured(name, state):
+                with before_the_summary(state):
+                    self._measure(name, state)
+
+    def _is_measured(self, name: str, state: TrainerState) -> bool:
+        return name in self._latest and self._latest[name][0] == state.global_step
+
+    def _measure(self, name: str, state: TrainerState) -> dict[str, float]:
+        started, meter, prefix = time.perf_counter(), self.meters[name], name and f"{name}_"
+        measurement = meter.measure(self.trainer)
+        metrics = {f"eval_{prefix}{figure}": value for figure, value in measurement.figures.items()}
+        self._latest[name] = state.global_step, metrics
+        log_scalars(self.trainer, metrics)
+        if measurement.scores:
+            log_media(self.trainer, lambda: _media(meter, measurement, prefix))
+        if self.trainer.is_world_process_zero():
+            self._tell(name, measurement, time.perf_counter() - started)
+        return metrics
+
+    def _tell(self, name: str, measurement: Measurement, seconds: float) -> None:
+        meter, self._spent = self.meters[name], self._spent + seconds
+        tokens = sum(len(sample.token_ids) for samples in measurement.samples.values() for sample in samples)
+        cost = f"{len(meter.prompts)} prompts x {meter.num_samples} samples, {tokens} tokens, {seconds:.1f} s"
+        if self._began is not None and self.trainer.is_in_train:
+            cost += f"; {self._spent / (time.perf_counter() - self._began):.0%} of the run so far"
+        meanings = meter.scorer.describe(meter.num_samples)
+        lines = [f"{figure.capitalize()} is {text}." for figure, text in meanings._asdict().items()]
+        if left_out := len(meter.prompts) - len(measurement.scores):
+            lines.append(f"The verifier gave None for {left_out} of {len(meter.prompts)} prompts, which are left out.")
+        new = [line for line in [self._choices[name], *lines, *meter.scorer.notes()] if line not in self._told]
+        self._told.update(new)
+        print(printable("\n  ".join([f"Coverage evaluation{name and f' of {name}'}: {cost}", *new])), flush=True)
+
+
+def _media(meter: SetMeter, measurement: Measurement, prefix: str) -> dict[str, Any]:
+    rows = [
+        [str(prompt), sample.text, None if scores.accepted is None else bool(scores.accepted[at])]
+        for prompt in meter.prompts[:TABLE_PROMPTS]
+        if (scores := measurement.scores.get(prompt.id)) is not None
+        for at, sample in enumerate(measurement.samples[prompt.id][:TABLE_SAMPLES])
+    ]
+    if curves := [scores.curve for scores in measurement.scores.values() if scores.curve is not None]:
+        precision = meter.scorer.curve(np.mean(curves, axis=0))
+        axes, points = ["recall", "precision"], np.column_stack([recall_of(precision), precision]).tolist()
+    else:
+        budgets = {name.removeprefix("pass_at_"): value for name, value in measurement.figures.items()}
+        axes, points = ["k", "pass_at_k"], [[int(k), value] for k, value in budgets.items() if k.isdecimal()]
+    return {
+        f"eval/{prefix}samples": wandb.Table(columns=["prompt", "sample", "accepted"], data=rows),
+        f"eval/{prefix}curve": wandb.plot.line(
+            wandb.Table(columns=[*axes], data=points), axes[0], axes[1], title="Coverage"
+        ),
+    }
+
+
+def add_if_configured(trainer: Trainer, eval_dataset: Any) -> None:
+    """Give one of our trainers the callback that its config asks for."""
+    args = trainer.args
+    if getattr(args, "coverage_eval", False):
+        meter = CoverageMeter(_prompts(trainer, eval_dataset), args, args.seed)
+        trainer.add_callback(PrecisionRecallCallback(trainer, meter=meter, steps=args.coverage_eval_steps))
+
+
+def _prompts(trainer: Trainer, eval_dataset: Any) -> dict[str, list[Prompt]]:
+    data = trainer.eval_dataset if eval_dataset is None else eval_dataset
+    if data is None:
+        raise SetupError("Measuring precision and recall needs an `eval_dataset` with prompts and references.")
+    sets = {
+        str(name): held_out_prompts(rows) for name, rows in (data if isinstance(data, Mapping) else {"": data}).items()
+    }
+    end = tokenizer_of(trainer.processing_class).eos_token
+    for row in (row for prompts in sets.values() for prompt in prompts for row in prompt.rows):
+        for column in ("completion", "chosen"):
+            if isinstance(row.get(column), str):  # the trainer has added the end token to its own data
+                row[column] = row[column].removesuffix(end)
+    return sets

@@ -1,0 +1,87 @@
+"""Logging from a callback without disturbing the trainer's own logs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import wandb
+from transformers import Trainer, TrainerState
+from transformers.integrations import WandbCallback, integration_utils
+
+from trl_coverage.compat.redaction import starting_discreetly
+from trl_coverage.compat.trainer_hooks import public_arguments, stock_arguments
+from trl_coverage.report.wandb_runs import despite_wandb, log_redacted
+
+_CHECKED_AS = {"azure_ml": "azureml", "comet_ml": "comet", "flyte": "flytekit"}
+
+
+def log_scalars(trainer: Trainer, values: dict[str, float]) -> None:
+    """Send `values` to every tracker and to `trainer_state.json`."""
+    # TRL's own `log` would flush its running metrics, and any `log` cancels the step's pending one.
+    pending = trainer.control.should_log
+    Trainer.log(trainer, dict(values))
+    trainer.control.should_log = pending
+
+
+def is_run_summary(logs: dict[str, float]) -> bool:
+    """However a run ends, this entry comes last, and before the best checkpoint replaces the weights."""
+    return "train_runtime" in logs
+
+
+@contextmanager
+def before_the_summary(state: TrainerState) -> Iterator[None]:
+    """What is logged within this block leaves the summary last in the history, where callers look for it."""
+    summary = state.log_history.pop()
+    try:
+        yield
+    finally:
+        state.log_history.append(summary)
+
+
+def shield_from_wandb(trainer: Any) -> None:
+    """Let nothing that transformers' W&B callback raises end the run, and show it no secret."""
+    for callback in trainer.callback_handler.callbacks:
+        if isinstance(callback, WandbCallback) and "setup" not in vars(callback):
+            callback.setup = _without_secrets(callback.setup)
+            callback.on_train_end = _with_stock_arguments(callback.on_train_end)
+            for event in (name for name in vars(WandbCallback) if name.startswith("on_")):
+                setattr(callback, event, despite_wandb()(getattr(callback, event)))
+
+
+def _without_secrets(setup: Callable[..., None]) -> Callable[..., None]:
+    def discreetly(args: Any, *others: Any, **named: Any) -> None:
+        with starting_discreetly():
+            setup(public_arguments(args), *others, **named)
+
+    return discreetly
+
+
+def _with_stock_arguments(on_train_end: Callable[..., None]) -> Callable[..., None]:
+    """With `WANDB_LOG_MODEL`, a stock trainer pickles them into the model's artifact, and would push `output_dir`."""
+
+    def with_stock(args: Any, *others: Any, **named: Any) -> None:
+        stock = stock_arguments(args)
+        stock.push_to_hub = stock.enable_jit_checkpoint = False
+        on_train_end(stock, *others, **named)
+
+    return with_stock
+
+
+def missing_trackers(report_to: str | list[str] | None) -> Iterator[str]:
+    for name in [report_to] if isinstance(report_to, str) else report_to or ():
+        is_available = getattr(integration_utils, f"is_{_CHECKED_AS.get(name, name)}_available", None)
+        if is_available and not is_available():
+            yield f"`report_to: {name}` needs that tracker's package. Install it, or remove it from `report_to`."
+
+
+def wandb_run(trainer: Trainer) -> wandb.Run | None:
+    """The W&B run that this trainer reports to, on the one rank that writes to it."""
+    reports = any(isinstance(callback, WandbCallback) for callback in trainer.callback_handler.callbacks)
+    return wandb.run if reports and trainer.is_world_process_zero() else None
+
+
+def log_media(trainer: Trainer, make: Callable[[], dict[str, Any]]) -> None:
+    if run := wandb_run(trainer):
+        with despite_wandb():
+            # transformers logs without `step=`, and W&B drops points when the two styles mix.
+            log_redacted(run, {**make(), "train/global_step": trainer.state.global_step})

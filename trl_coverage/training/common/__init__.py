@@ -1,0 +1,1 @@
+"""What both trainers do around their losses: rows, adapters, checkpoints and safeguards."""

@@ -1,0 +1,1 @@
+"""`CalDPOTrainer` and its config."""

@@ -1,0 +1,1 @@
+"""`CoverageSFTTrainer` and its config."""
