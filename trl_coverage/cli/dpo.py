@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trl_coverage.compat.model_internals import load_model
-from trl_coverage.data.columns import Wanted, preference_columns
+from trl_coverage.data.columns import ColumnSpec, preference_columns
 from trl_coverage.training.common.adapters import loading_kwargs
 from trl_coverage.training.dpo.config import CalDPOConfig
 from trl_coverage.training.dpo.trainer import CalDPOTrainer
@@ -23,7 +23,7 @@ class DPOArguments(FileArguments):
     )
 
 
-def _columns(recipe: Recipe) -> Wanted:
+def _columns(recipe: Recipe) -> ColumnSpec:
     renamed = renamed_columns(recipe, "prompt", "chosen", "rejected")
     return preference_columns(renamed, recipe["reward_columns"] or (), recipe["ignore_columns"] or ())
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from trl_coverage.data.columns import Wanted, sft_columns
+from trl_coverage.data.columns import ColumnSpec, sft_columns
 from trl_coverage.training.sft.config import CoverageSFTConfig
 from trl_coverage.training.sft.trainer import CoverageSFTTrainer
 
@@ -17,7 +17,7 @@ class SFTArguments(FileArguments):
     completion_column: str | None = field(default=None, metadata={"help": "The column to use as `completion`."})
 
 
-def _columns(recipe: Recipe) -> Wanted:
+def _columns(recipe: Recipe) -> ColumnSpec:
     renamed = renamed_columns(recipe, "prompt", "completion")
     return sft_columns(renamed, recipe["dataset_text_field"], recipe["ignore_columns"] or ())
 

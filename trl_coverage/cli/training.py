@@ -19,7 +19,7 @@ from trl_coverage.compat.swapping import swapped
 from trl_coverage.core.ranks import has_accelerator, held_by_first_rank
 from trl_coverage.core.run_files import RECIPE_NAME
 from trl_coverage.core.signals import deferring_signals
-from trl_coverage.data.columns import Wanted
+from trl_coverage.data.columns import ColumnSpec
 from trl_coverage.errors import SetupError, as_setup_error, did_you_mean, missing_extra, refuse
 from trl_coverage.report.wandb_runs import recording
 from trl_coverage.training.callbacks.coverage_meter import CoverageMeter
@@ -54,7 +54,7 @@ class Job:
     command: str
     arguments: type
     config: type
-    columns: Callable[[Recipe], Wanted]
+    columns: Callable[[Recipe], ColumnSpec]
     make_trainer: Callable[..., Any]  # takes the recipe, then the trainer's keywords
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from datasets import IterableDataset
 from trl import DatasetMixtureConfig, get_dataset
 
-from trl_coverage.data.columns import Wanted, without
+from trl_coverage.data.columns import ColumnSpec, without
 from trl_coverage.data.files import Rows, read_rows
 from trl_coverage.data.hub import PLACE, Split, explaining, open_splits, rows_of
 from trl_coverage.data.loading import Data, load_file, select_columns
@@ -80,7 +80,7 @@ def renamed_columns(recipe: Recipe, *names: str) -> dict[str, str]:
     return {name: recipe[f"{name}_column"] for name in names if recipe[f"{name}_column"]}
 
 
-def load_splits(recipe: Recipe, wanted: Wanted, split_by_row: bool = False) -> tuple[Data, HeldOut]:
+def load_splits(recipe: Recipe, wanted: ColumnSpec, split_by_row: bool = False) -> tuple[Data, HeldOut]:
     """The training data, and what is held out. `split_by_row` is for resuming a run that was split so."""
     held_out = None
     if recipe["train_file"]:
@@ -107,7 +107,7 @@ def load_splits(recipe: Recipe, wanted: Wanted, split_by_row: bool = False) -> t
     return train, None if held_out is None else select_columns(held_out, wanted, f"{_name(recipe)} ({test_split})")
 
 
-def coverage_prompts(recipe: Recipe, wanted: Wanted, held_out: HeldOut) -> dict[str, list[Prompt]]:
+def coverage_prompts(recipe: Recipe, wanted: ColumnSpec, held_out: HeldOut) -> dict[str, list[Prompt]]:
     """By the name of their set, "" for a single one. Read again, for the columns that only a verifier needs."""
     renamed = {name: column for name, column in wanted.renamed.items() if name != "rejected"}
 

@@ -25,7 +25,7 @@ class NoLayout(SetupError):
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ColumnSpec:
     """The columns that a job needs, under TRL's names."""
 
     formats: tuple[tuple[str, ...], ...]  # the first that the data has in full is used
@@ -34,17 +34,17 @@ class Wanted:
     ignored: tuple[str, ...] = ()
 
 
-def sft_columns(renamed: Mapping[str, str], text_field: str, ignored: Iterable[str] = ()) -> Wanted:
+def sft_columns(renamed: Mapping[str, str], text_field: str, ignored: Iterable[str] = ()) -> ColumnSpec:
     pair, text = ("prompt", "completion"), (text_field,)
     formats = [text, pair, ("messages",)] if text_field != "text" else [pair, ("messages",), text]
-    return Wanted((pair,) if renamed else (("input_ids",), *formats), renamed, ignored=tuple(ignored))
+    return ColumnSpec((pair,) if renamed else (("input_ids",), *formats), renamed, ignored=tuple(ignored))
 
 
 def preference_columns(
     renamed: Mapping[str, str], reward_columns: Iterable[str], ignored: Iterable[str] = ()
-) -> Wanted:
+) -> ColumnSpec:
     formats = (_PAIR,) if "prompt" in renamed else (_PAIR, _IMPLICIT)
-    return Wanted(formats, renamed, tuple(reward_columns), tuple(ignored))
+    return ColumnSpec(formats, renamed, tuple(reward_columns), tuple(ignored))
 
 
 def without(ignored: Iterable[str], row: Mapping[str, Any]) -> Row:
@@ -60,14 +60,14 @@ class Layout:
     `messages` makes it crash, and a stray `text` beside `completion` takes the end token away from the completion.
     """
 
-    wanted: Wanted
+    wanted: ColumnSpec
     names: tuple[str, ...]  # the format
     extras: tuple[str, ...]
     conversational: bool
     as_is: bool  # tokens or one text, whatever the other columns say
 
     @classmethod
-    def of(cls, first: Mapping[str, Any], wanted: Wanted, where: str) -> "Layout":
+    def of(cls, first: Mapping[str, Any], wanted: ColumnSpec, where: str) -> "Layout":
         for name in (*wanted.renamed.values(), *wanted.numbers):
             if find_column(name, first, where) is None:
                 raise SetupError(f"{where}: no column `{name}` among {columns_of(first)}.{did_you_mean(name, first)}")
@@ -176,7 +176,7 @@ def has_images(row: Mapping[str, Any]) -> bool:
     return any(name in row for name in IMAGES)
 
 
-def _first_format(wanted: Wanted, row: Mapping[str, Any], where: str) -> tuple[str, ...] | None:
+def _first_format(wanted: ColumnSpec, row: Mapping[str, Any], where: str) -> tuple[str, ...] | None:
     def has(name: str) -> bool:
         return row.get(find_column(name, row, where) or name) is not None
 

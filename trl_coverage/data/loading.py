@@ -14,7 +14,7 @@ from datasets.exceptions import DatasetGenerationError
 from trl_coverage.errors import SetupError
 
 from .arrow import ROWS_AT_ONCE, ExactJson, as_typed, nested_types
-from .columns import TOKEN_LISTS, Layout, NoLayout, Wanted, has_images
+from .columns import TOKEN_LISTS, ColumnSpec, Layout, NoLayout, has_images
 from .files import Rows, read_rows
 from .hub import PLACE, Split, placed_rows, rows_of
 from .layouts import IMAGES, TEMPLATE_INPUTS, TEXT_OR_MESSAGES, Row, has_turns_in_columns
@@ -28,7 +28,7 @@ Data = Dataset | IterableDataset
 _MISLEADING = (*TEXT_OR_MESSAGES, "conversations", "text", "history", "preferred_output", "non_preferred_output")
 
 
-def load_file(source: Source, wanted: Wanted, training: bool = False) -> Dataset:
+def load_file(source: Source, wanted: ColumnSpec, training: bool = False) -> Dataset:
     """Check every row of a file or its shards, and return the wanted columns under TRL's names, with `PLACE`."""
     files = files_in(source, training)
     if has_images(next(read_rows(files), ("", {}))[1]):
@@ -38,7 +38,7 @@ def load_file(source: Source, wanted: Wanted, training: bool = False) -> Dataset
     return _stored(lambda: read_rows(files), _survey(read_rows(files), wanted, name_of(source)), strict=True)
 
 
-def select_columns(split: Split, wanted: Wanted, name: str) -> Data:
+def select_columns(split: Split, wanted: ColumnSpec, name: str) -> Data:
     """The same for a split of a named data set. A stream is checked as it flows."""
     where, first = next(rows_of(split, name), ("", {}))
     if not isinstance(split, list) and has_images(first):
@@ -50,7 +50,7 @@ def select_columns(split: Split, wanted: Wanted, name: str) -> Data:
     return _stored(lambda: rows_of(split, name), layout, strict=False)
 
 
-def standardised(data: Any, wanted: Wanted, name: str) -> Any:
+def standardised(data: Any, wanted: ColumnSpec, name: str) -> Any:
     """A data set that was given to a trainer, in TRL's layout and with its other columns.
 
     One that is so already comes back as it is, as does one that only the user's own code can read.
@@ -92,7 +92,7 @@ def _surveyed_rows(split: Split, name: str) -> Rows:
     return islice(rows_of(split, name), ROWS_AT_ONCE if has_turns_in_columns(next(iter(split), {})) else 1)
 
 
-def _survey(rows: Rows, wanted: Wanted, name: str) -> Layout:
+def _survey(rows: Rows, wanted: ColumnSpec, name: str) -> Layout:
     """The first row's layout, but a later row may have the first tools or the first system prompt."""
     where, first = next(rows, ("", None))
     if first is None:
@@ -155,7 +155,7 @@ def _streamed(stream: IterableDataset, layout: Layout, name: str, dropped: list[
     return (stream.decode(False) if nested else stream).map(read, with_indices=True, remove_columns=dropped)
 
 
-def _with_images(data: Data, wanted: Wanted, name: str) -> Data:
+def _with_images(data: Data, wanted: ColumnSpec, name: str) -> Data:
     """TRL reads these rows only as it trains, so they must be in its layout already."""
     images = [column for column in IMAGES if column in next(iter(data))]
     layout = _survey(islice(placed_rows(data, name), 1), wanted, name)

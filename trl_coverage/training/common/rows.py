@@ -9,7 +9,7 @@ from datasets import Dataset, IterableDataset
 from trl import DPOConfig, SFTConfig
 from trl.chat_template_utils import get_training_chat_template
 
-from trl_coverage.data.columns import ROW_WEIGHTS, Wanted, preference_columns, sft_columns
+from trl_coverage.data.columns import ROW_WEIGHTS, ColumnSpec, preference_columns, sft_columns
 from trl_coverage.data.hub import PLACE, placed_rows
 from trl_coverage.data.layouts import Row
 from trl_coverage.data.loading import Data, standardised
@@ -109,7 +109,7 @@ def _checked(
         raise
 
 
-def _wanted(args: SFTConfig | DPOConfig) -> Wanted:
+def _wanted(args: SFTConfig | DPOConfig) -> ColumnSpec:
     ignored = () if args.remove_unused_columns else ROW_WEIGHTS  # the user's own collator may read them
     if isinstance(args, DPOConfig):
         return preference_columns({}, (), (*ignored, *(getattr(args, "reward_columns", None) or ())))
