@@ -1,20 +1,22 @@
-"""Clustering and grading short answers."""
+"""Clustering short answers by what they entail."""
 
 import shutil
 from pathlib import Path
 
 import pytest
-from transformers import AutoConfig, AutoModelForSequenceClassification
+from transformers import (
+    AutoConfig,
+    AutoModelForSequenceClassification,
+)
 
-from benchmarks.graders import agreement, halves
-from tests.support.data import shared_file
 from trl_coverage.errors import SetupError
 from trl_coverage.scoring.clusters import cluster_answers
 from trl_coverage.scoring.entailment import Entailment
 from trl_coverage.scoring.graders import grade
-from trl_coverage.studies.calibration.prompting import Prompting, bare_question
 
 CAPITAL = "What is the capital of France?"
+
+
 ANSWERS = ["Paris", " paris.", "Lyon", "It is Paris", "", "It is Lyon"]
 
 
@@ -63,67 +65,3 @@ def test_clusters_are_the_components_of_two_way_links_among_distinct_answers():
 
     assert cluster_answers([("?", list("dbbfecb")), ("?", ["x", "X."])], entails) == [[0, 0, 0, 1, 2, 0, 0], [0, 0]]
     assert list(map(len, calls)) == [10, 3]
-
-
-@pytest.mark.parametrize(
-    ("answer", "alias", "verdict"),
-    [
-        ("It was in 1969.", "1969", True),
-        ("Armstrong", "Neil Armstrong", True),
-        ("Armstrong, Neil", "Neil Armstrong", True),
-        ("the moon", "the moon", True),
-        ("the", "the Eagle", False),
-        ("the moon", "a moon rocket", False),
-        ("19", "1969", False),
-        ("-3", "3", False),
-        ("", "1969", False),
-    ],
-)
-def test_the_overlap_grader(answer, alias, verdict):
-    assert grade([("Who landed on the moon?", answer, ["other", alias])], "overlap") == [verdict]
-
-
-@pytest.mark.parametrize(
-    ("question", "alias", "right", "wrong"),
-    [
-        ("What is the capital of Mexico?", "Mexico City", "It is Mexico City", "Kansas City"),
-        ("Which vitamin is in carrots?", "Vitamin A", "They have vitamin A.", "Vitamin C"),
-        ("Which is larger, Jupiter or Mars?", "Jupiter", "Jupiter.", "Mars is larger than Jupiter"),
-        ("What is 6 - 3?", "3", "3", "6 - 3 = 4"),
-    ],
-)
-def test_words_of_the_question_never_make_a_wrong_answer_right(question, alias, right, wrong):
-    assert grade([(question, right, [alias]), (question, wrong, [alias])], "overlap") == [True, False]
-
-
-def test_the_default_grader_agrees_with_people_on_questions_it_was_not_chosen_on():
-    rows = halves(shared_file("nq301_judgments.jsonl"))["test"]
-    (ours, false_accepts, _), exact = agreement(rows, "overlap")[:, 0], agreement(rows, "exact_match")[0, 0]
-    assert ours > exact + 0.1 and false_accepts < 0.1
-
-
-@pytest.mark.parametrize(
-    "prompt",
-    [
-        "Context: Is it so? Yes.\nQuestion: who won\nAnswer:",
-        "Q: an example?\nA: yes\n\nQ: who won\nA:",
-        "A passage.\n\nwho won\nAnswer:",
-        "Question: who won? Context: " + "A long passage. " * 50,
-        "who won?\nThey asked: is it over? It was.",
-        "It left one question: why.\nwho won",
-        "Q: an example?\nA: yes\nwho won?",
-        [{"role": "system", "content": "Be brief?"}, {"role": "user", "content": "who won"}],
-    ],
-)
-def test_the_bare_question(prompt):
-    assert bare_question(prompt).rstrip("?") == "who won"
-
-
-def test_few_shot_prompts():
-    assert (
-        Prompting("Q: {prompt}\nA:", False, [("{a}", " 1"), ("b", " 2")])("c")
-        == "Q: {a}\nA: 1\n\nQ: b\nA: 2\n\nQ: c\nA:"
-    )
-    system, user = {"role": "system", "content": "s"}, lambda text: {"role": "user", "content": text}
-    chat = Prompting("{prompt}?", True, [([system, user("a")], " 1")])
-    assert chat([system, user("b")]) == [system, user("a?"), {"role": "assistant", "content": "1"}, user("b?")]

@@ -10,7 +10,10 @@ import torch
 from scipy.optimize import minimize_scalar
 from sklearn.isotonic import IsotonicRegression
 from sklearn.metrics import brier_score_loss, roc_auc_score
-from transformers import AutoModelForCausalLM, LlamaTokenizer
+from transformers import (
+    AutoModelForCausalLM,
+    LlamaTokenizer,
+)
 
 from tests.support.commands import run, write_recipe
 from tests.support.data import write_jsonl

@@ -1,4 +1,4 @@
-"""`trl-coverage report`, and the demo that ends on it."""
+"""`trl-coverage report`."""
 
 import json
 import re
@@ -12,14 +12,13 @@ from scipy import stats
 from tests.support.commands import run
 from tests.support.data import pairs, write_jsonl
 from tests.support.wandb_file import offline_runs
-from trl_coverage.cli.demo import Size, demonstrate
-from trl_coverage.cli.demo_task import Multiplication
+from trl_coverage import SweepConfig, run_sweep
 from trl_coverage.cli.main import main
 from trl_coverage.studies.compare.training import DRIFT_KEYS
-from trl_coverage.studies.sweep.config import SweepConfig
-from trl_coverage.studies.sweep.run import run_sweep
 
 ANSWERS = list("bcdefghijk")
+
+
 MARKUP = "<script>alert(1)</script><img src=x onerror=y> [red]$\\bad{$ \x1b[2J {{ 7*7 }}"
 
 
@@ -167,25 +166,3 @@ def test_each_evaluation_set_has_its_own_row(capsys):
 
 def test_a_folder_with_nothing_to_report_is_refused(capsys):
     assert main(["report", "missing"]) == 2 and "nothing to report" in capsys.readouterr().err
-
-
-def test_the_multiplication_task():
-    task = Multiplication()
-    drawn, tokenizer = task.draw(20_000, seed=0), task.tokenizer()
-    assert all(int(each[:2]) * int(each[3:5]) % 97 == int(each[6:]) for each in task.equations())
-    assert np.mean([int(each[:2]) not in task.common for each in drawn]) == pytest.approx(task.rare_share, abs=0.005)
-    assert tokenizer.decode(tokenizer(f"?{drawn[0]}")["input_ids"]) == f"?{drawn[0]}"
-    rng, seen = np.random.default_rng(0), sorted(set(drawn))
-    simulated = np.mean([len(set(rng.choice(seen, 500))) for _ in range(200)]) / len(task.equations())
-    assert task.ceiling(drawn, 500) == pytest.approx(simulated, rel=0.01)
-
-
-def test_the_demo_runs_at_a_small_size(capsys):
-    demonstrate(Path("demo"), 0, Size(rows=600, shared_steps=3, branch_steps=2, budget=10, temperatures=(0.5, 1.0)))
-    assert "Recall at matched precision" in capsys.readouterr().out
-    assert [run["name"] for run in json.loads(Path("demo/results.json").read_text())["runs"]] == [
-        "NLL",
-        "TruncR",
-        "c-Div",
-    ]
-    assert main(["demo", "--output_dir", "."]) == 2

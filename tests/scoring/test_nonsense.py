@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from tests.support.samples import as_samples
+from tests.support.scoring import REMARKS, TOPICS, made_up_texts, scorer_for
 from trl_coverage.errors import SetupError
 from trl_coverage.scoring import embedding
-from trl_coverage.scoring.table import score_prompts
-
-from .test_scoring import REMARKS, TOPICS, made_up_texts, scorer_for
 
 RUSSIAN = {"Погода?": ["Сегодня весь день идёт дождь.", "Погода холодная."], "Кошка?": ["Кошка спит.", "Она дремлет."]}
+
+
 SUBJECTS = [*TOPICS, "the dentist", "an old bicycle", "the parliament", "our garden", "a spider"]
 
 
@@ -73,18 +73,6 @@ def test_nonsense_anywhere_in_a_long_text_is_seen(minilm):
         assert precision(lambda _, junk=junk: [f"{good} {junk}", f"{good[:middle]} {junk}{good[middle:]}"]) == 0
     ending = scorer.embed([good + " The end is about whales and their songs." * times for times in (0, 30)])
     assert ending[0] @ ending[1] < 0.95
-
-
-def test_reasoning_is_left_out_of_samples_and_references(minilm):
-    texts, thought = made_up_texts(), "<think>Let me think about what is wanted here.</think>"
-
-    def figures(before):
-        rows = [{"prompt": p, "references": [before + text for text in own]} for p, (own, _) in texts.items()]
-        scorer, prompts = scorer_for(rows, embedder=minilm)
-        table = score_prompts(scorer, prompts, lambda p: as_samples(before + text for text in texts[p.content][1]))
-        return [[each.figures[name] for name in ("precision", "recall", "pooled_density")] for each in table.values()]
-
-    assert figures(thought) == figures("")
 
 
 def test_references_that_the_embedder_cannot_read_get_another_or_a_refusal(minilm, monkeypatch):

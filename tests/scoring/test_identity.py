@@ -12,11 +12,10 @@ import numpy as np
 import pytest
 from trl.rewards import get_soft_overlong_punishment
 
+from tests.support.scoring import score
 from trl_coverage import SweepConfig
 from trl_coverage.data.prompts import held_out_prompts
 from trl_coverage.studies.sweep.scoring import scorer_for
-
-from .test_scoring import score
 
 
 def settings(verifier, **columns):
