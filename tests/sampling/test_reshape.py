@@ -12,14 +12,13 @@ from scipy.spatial.distance import jensenshannon
 
 from tests.support.models import make_model
 from tests.support.samples import request
+from tests.support.sampling import PROMPTS, TOKENIZER, drawn, next_logits
 from trl_coverage import reshape_texts, sample
 from trl_coverage.errors import SetupError
 from trl_coverage.metrics import reshape_features
 from trl_coverage.sampling import statistics
 from trl_coverage.sampling.local import forcing, sampler
 from trl_coverage.studies.sweep.analyses.incoherence.ratings import spearman
-
-from .test_sampler import PROMPTS, TOKENIZER, drawn, next_logits
 
 
 def plain_features(z, temperature):

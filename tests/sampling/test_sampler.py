@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 from peft import PeftModel, PromptTuningConfig, get_peft_model
-from scipy import stats
 from tokenizers.processors import TemplateProcessing
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig, GenerationConfig, MinPLogitsWarper, TopPLogitsWarper
 
 from tests.support.data import as_chat
 from tests.support.models import make_architecture, make_model, make_tokenizer, save_tiny_model, save_trained_adapter
+from tests.support.sampling import PROMPTS, TOKENIZER, assert_fits, drawn, next_logits
 from tests.support.training import sft
 from trl_coverage import sample
 from trl_coverage.errors import SetupError
@@ -18,26 +18,6 @@ from trl_coverage.sampling.local import sampler
 from trl_coverage.sampling.local.draw import draw_tokens
 from trl_coverage.sampling.local.pool import Pool
 from trl_coverage.sampling.local.pooled_decoder import has_plain_cache
-
-TOKENIZER = make_tokenizer()
-PROMPTS = ["ab", "a much longer prompt", "xyz", "cd"]
-
-
-def next_logits(model, ids):
-    with torch.no_grad():
-        return model.eval()(input_ids=torch.tensor([ids])).logits[0, -1].double()
-
-
-def drawn(samples):
-    return [(each.prompt_index, each.temperature, each.sample_index, each.token_ids) for each in samples]
-
-
-def assert_fits(tokens, chances):
-    counts, expected = np.bincount(tokens, minlength=len(chances)), len(tokens) * chances.numpy()
-    assert not counts[expected == 0].any()
-    common = expected >= 5
-    merged = [np.append(each[common], each[~common].sum() + 1e-9) for each in (counts, expected)]
-    assert stats.chisquare(*merged).pvalue > 1e-3
 
 
 @pytest.fixture(params=["tree", "pooled", "generate"])

@@ -17,11 +17,10 @@ from transformers import AutoModelForCausalLM
 from tests.support.commands import free_port
 from tests.support.data import write_jsonl
 from tests.support.models import save_tiny_model
+from tests.support.sampling import TOKENIZER, assert_fits, next_logits
 from tests.support.sweeps import QUESTIONS, fails, lines, result, sweep
 from trl_coverage import sample
-from trl_coverage.studies.sweep import server
-
-from .test_sampler import TOKENIZER, assert_fits, next_logits
+from trl_coverage.sampling import server
 
 
 @pytest.fixture(scope="module")
@@ -188,6 +187,7 @@ def test_a_key_is_asked_for_and_sent_but_never_stored(stub, capsys):
     [
         ({"reshape": True}, "`reshape` is unavailable"),
         ({"slopes": "score"}, "`slopes: score` is unavailable"),
+        ({"turn": True}, "`turn` is unavailable"),
         ({"dtype": "float16"}, "no effect with `server_url`"),
         ({"server_url": "127.0.0.1"}, "must look like"),
         ({"server_concurrency": 0}, "must be from 1"),

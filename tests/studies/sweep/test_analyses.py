@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from transformers import AutoModelForCausalLM
 
-from tests.sampling.test_sampler import TOKENIZER, next_logits
 from tests.support.commands import run
 from tests.support.data import write_jsonl
+from tests.support.sampling import TOKENIZER, next_logits
 from tests.support.sweeps import QUESTIONS, fails, lines, result, stored, sweep
 from tests.support.wandb_file import offline_runs
 from trl_coverage.cli.main import main

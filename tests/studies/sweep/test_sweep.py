@@ -181,7 +181,7 @@ def test_a_store_of_format_one_is_read_and_a_newer_one_refused(keys, capsys):
     header, *rows = Path("out/samples.jsonl").read_text().splitlines()
     assert json.loads(header)["version"] == 1
     fields = {"prompt_id", "prompt", "temperature", "sample_index", "text", "token_ids", "logprob", "finish_reason"}
-    assert json.loads(rows[0]).keys() == {*fields, "statistics"}
+    assert json.loads(rows[0]).keys() == fields
     Path("out/samples.jsonl").write_text(header.replace('"version": 1', '"version": 2') + "\n")
     assert "Upgrade" in fails(capsys, **keys)
 
