@@ -106,11 +106,12 @@ def test_what_is_skipped_is_counted(caplog):
 )
 def test_aliases_survive_every_way_of_writing_a_list_into_a_cell(answers):
     cells = [json.dumps(answers), repr(answers), str(np.array(answers)), repr({"text": answers})]
+    cells.append(repr({"text": np.array(answers, object), "answer_start": np.array([1], "int32")}))  # SQuAD's `to_csv`
     path = save("a.csv", table([["prompt", "answers"], *enumerate(cells)]))
-    assert [each.aliases() for each in prompts_in_file(path, {})] == [answers] * 4
+    assert [each.aliases() for each in prompts_in_file(path, {})] == [answers] * 5
 
 
-@pytest.mark.parametrize("cell", ["[1945, 1946]", "{'text': array(['a'], dtype=object)}", "['a' ... 'z']"])
+@pytest.mark.parametrize("cell", ["[1945, 1946]", "['a' ... 'z']", "{'text': array(['a', ..., 'z'], dtype=object)}"])
 def test_a_cell_that_may_or_may_not_be_a_list_is_refused(cell):
     with pytest.raises(SetupError, match=r"a\.csv, line 2: .*JSON"):
         prompts_in_file(save("a.csv", table([["prompt", "answers"], ["q", cell]])), {})[0].aliases()

@@ -4,23 +4,25 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
+from typing import TypeAlias
 
 from datasets import IterableDataset
 from trl import DatasetMixtureConfig, get_dataset
 
 from trl_coverage.data.columns import ColumnSpec, without
-from trl_coverage.data.files import Rows, read_rows
+from trl_coverage.data.files import first_row, read_rows
 from trl_coverage.data.hub import PLACE, Split, explaining, open_splits, rows_of
 from trl_coverage.data.loading import Data, load_file, select_columns
 from trl_coverage.data.names import find_column
 from trl_coverage.data.prompts import MOST_STREAMED_ROWS, Prompt, gather_prompts
 from trl_coverage.data.sources import Source, files_in, name_of
 from trl_coverage.data.splitting import split_prompts, split_rows
+from trl_coverage.data.types import PlacedRow, Rows
 from trl_coverage.errors import SetupError
 
 from .recipe import Recipe
 
-HeldOut = Data | dict[str, Data] | None
+HeldOut: TypeAlias = Data | dict[str, Data] | None
 # TRL makes a flag of the first type, and only if None is the second.
 Files = list[str] | None | str
 NamedFiles = Files | dict[str, str | list[str]]
@@ -80,23 +82,23 @@ def renamed_columns(recipe: Recipe, *names: str) -> dict[str, str]:
     return {name: recipe[f"{name}_column"] for name in names if recipe[f"{name}_column"]}
 
 
-def load_splits(recipe: Recipe, wanted: ColumnSpec, split_by_row: bool = False) -> tuple[Data, HeldOut]:
+def load_splits(recipe: Recipe, spec: ColumnSpec, split_by_row: bool = False) -> tuple[Data, HeldOut]:
     """The training data, and what is held out. `split_by_row` is for resuming a run that was split so."""
     held_out = None
     if recipe["train_file"]:
-        train = load_file(recipe["train_file"], wanted, training=True)
+        train = load_file(recipe["train_file"], spec, training=True)
     else:
         splits, train_split, test_split = _open(recipe), recipe["dataset_train_split"], recipe["dataset_test_split"]
         for split in [train_split, test_split] if recipe.changed("dataset_test_split") else [train_split]:
             if split not in splits:
                 raise SetupError(f"{_name(recipe)} has no split `{split}`. It has {list(splits)}.")
-        train = select_columns(splits[train_split], wanted, _name(recipe))
+        train = select_columns(splits[train_split], spec, _name(recipe))
         if test_split in splits and test_split != train_split:
             held_out = splits[test_split]
 
     if recipe["eval_file"]:
         try:
-            sets = {name: load_file(files, wanted) for name, files in _named(recipe["eval_file"]).items()}
+            sets = {name: load_file(files, spec) for name, files in _named(recipe["eval_file"]).items()}
         except SetupError as error:
             hint = " A file meant only for `coverage_eval` goes in `coverage_eval_file`." * recipe["coverage_eval"]
             raise SetupError(f"{error}{hint}") from None
@@ -104,18 +106,18 @@ def load_splits(recipe: Recipe, wanted: ColumnSpec, split_by_row: bool = False) 
     if recipe["test_split_size"] is not None:
         seed = recipe["seed"] if recipe["data_seed"] is None else recipe["data_seed"]
         return (split_rows if split_by_row else split_prompts)(train, recipe["test_split_size"], seed)
-    return train, None if held_out is None else select_columns(held_out, wanted, f"{_name(recipe)} ({test_split})")
+    return train, None if held_out is None else select_columns(held_out, spec, f"{_name(recipe)} ({test_split})")
 
 
-def coverage_prompts(recipe: Recipe, wanted: ColumnSpec, held_out: HeldOut) -> dict[str, list[Prompt]]:
+def coverage_prompts(recipe: Recipe, spec: ColumnSpec, held_out: HeldOut) -> dict[str, list[Prompt]]:
     """By the name of their set, "" for a single one. Read again, for the columns that only a verifier needs."""
-    renamed = {name: column for name, column in wanted.renamed.items() if name != "rejected"}
+    renamed = {name: column for name, column in spec.renamed.items() if name != "rejected"}
 
     def gathered(rows: Rows, name: str, columns: Mapping[str, str] = renamed) -> list[Prompt]:
-        return gather_prompts(((where, without(wanted.ignored, row)) for where, row in rows), columns, name)
+        return gather_prompts((PlacedRow(where, without(spec.ignored, row)) for where, row in rows), columns, name)
 
     def in_files(files: Source) -> list[Prompt]:
-        _, first = next(read_rows(files), ("", {}))
+        first = first_row(read_rows(files)).row
         present = {name: column for name, column in renamed.items() if find_column(column, first)}
         return gathered(read_rows(files), name_of(files), present)
 
@@ -132,7 +134,7 @@ def coverage_prompts(recipe: Recipe, wanted: ColumnSpec, held_out: HeldOut) -> d
     else:
         rows = rows_of(_open(recipe)[recipe["dataset_train_split"]], _name(recipe))
     places = set(held_out[PLACE])
-    return {"": gathered(((where, row) for where, row in rows if where in places), "The held-out data")}
+    return {"": gathered((each for each in rows if each.where in places), "The held-out data")}
 
 
 def _named(files: Source | Mapping[str, Source] | None) -> Mapping[str, Source]:

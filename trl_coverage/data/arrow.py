@@ -4,11 +4,13 @@ import json
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import pyarrow as pa
 from datasets import Json
 from datasets.features.features import register_feature
+from pydantic import JsonValue
+
+from .types import Row
 
 ROWS_AT_ONCE = 1000
 _FOR_THE_TEMPLATE = {"role", "from", "tools", "functions", "chat_template_kwargs"}
@@ -20,7 +22,7 @@ class ExactJson(Json):
 
     _type: str = field(default="ExactJson", init=False, repr=False)
 
-    def decode_example(self, example_data: str | None, token_per_repo_id: object = None) -> Any:
+    def decode_example(self, example_data: str | None, token_per_repo_id: object = None) -> JsonValue:
         value = None if example_data is None else json.loads(example_data)
         return json.loads(value) if isinstance(value, str) else value  # `datasets` quotes what it cannot parse
 
@@ -29,7 +31,7 @@ with warnings.catch_warnings(action="ignore"):  # that registering is experiment
     register_feature(ExactJson, "ExactJson")
 
 
-def rows_in_table(table: pa.Table | pa.RecordBatch) -> list[dict[str, Any]]:
+def rows_in_table(table: pa.Table | pa.RecordBatch) -> list[Row]:
     nested = nested_types(table.schema)
     return [as_typed(row, nested) for row in table.to_pylist()] if nested else table.to_pylist()
 
@@ -45,13 +47,13 @@ def nested_types(schema: pa.Schema) -> dict[str, pa.DataType]:
     return {column.name: column.type for column in schema if holds_objects(column.type)}
 
 
-def as_typed(row: Mapping[str, Any], nested: Mapping[str, pa.DataType]) -> dict[str, Any]:
+def as_typed(row: Row, nested: Mapping[str, pa.DataType]) -> Row:
     """The row with its JSON parsed, and without the None that Arrow put into turns and tools."""
     mended = {name: _as_typed(row[name], kind, name in _FOR_THE_TEMPLATE) for name, kind in nested.items()}
     return {**row, **mended}
 
 
-def _as_typed(value: Any, kind: pa.DataType, sparse: bool) -> Any:
+def _as_typed(value: JsonValue, kind: pa.DataType, sparse: bool) -> JsonValue:
     if isinstance(kind, pa.JsonType):
         return json.loads(value) if isinstance(value, str) else value
     if isinstance(value, list) and hasattr(kind, "value_type"):

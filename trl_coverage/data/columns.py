@@ -3,16 +3,19 @@
 import json
 import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
+from pydantic import JsonValue
 from trl.data_utils import extract_prompt
 
 from trl_coverage.errors import SetupError, did_you_mean
 
-from .layouts import IMAGES, RESPONSES, SYSTEM, TEMPLATE_INPUTS, Row, holds, naming, standard_row
+from .layouts import IMAGES, RESPONSES, SYSTEM, TEMPLATE_INPUTS, holds, naming, standard_row
+from .literals import parsed
 from .names import columns_of, find_column, plain_name
-from .turns import REASONING, check_weights, is_conversation, is_untrained, parsed
+from .turns import check_weights, is_conversation, is_empty_answer, is_untrained
+from .types import Content, Conversation, Pair, Row
 
 TOKEN_LISTS = ("input_ids", "labels", "completion_mask", "assistant_masks", "seq_lengths")
 _PARTS_OF_A_PROMPT = (*SYSTEM, "instruction", "input", "context")
@@ -47,7 +50,7 @@ def preference_columns(
     return ColumnSpec(formats, renamed, tuple(reward_columns), tuple(ignored))
 
 
-def without(ignored: Iterable[str], row: Mapping[str, Any]) -> Row:
+def without(ignored: Iterable[str], row: Row) -> Row:
     names = set(map(plain_name, ignored))
     return {key: value for key, value in row.items() if plain_name(key) not in names} if names else dict(row)
 
@@ -60,93 +63,83 @@ class Layout:
     `messages` makes it crash, and a stray `text` beside `completion` takes the end token away from the completion.
     """
 
-    wanted: ColumnSpec
+    spec: ColumnSpec
     names: tuple[str, ...]  # the format
     extras: tuple[str, ...]
     conversational: bool
     as_is: bool  # tokens or one text, whatever the other columns say
 
     @classmethod
-    def of(cls, first: Mapping[str, Any], wanted: ColumnSpec, where: str) -> "Layout":
-        for name in (*wanted.renamed.values(), *wanted.numbers):
+    def of(cls, first: Row, spec: ColumnSpec, where: str) -> "Layout":
+        for name in (*spec.renamed.values(), *spec.numbers):
             if find_column(name, first, where) is None:
                 raise SetupError(f"{where}: no column `{name}` among {columns_of(first)}.{did_you_mean(name, first)}")
-        row = without(wanted.ignored, first)
-        names = _first_format(wanted, row, where)
+        row = without(spec.ignored, first)
+        names = _first_format(spec, row, where)
         if not (as_is := names is not None and _is_as_is(names, row)):
-            row = standard_row(row, wanted.renamed, where)
-            names = _first_format(wanted, row, where)
+            row = standard_row(row, spec.renamed, where)
+            names = _first_format(spec, row, where)
         if names is None:
-            expected = "; or ".join(" + ".join(names) for names in wanted.formats)
-            keys = ", ".join(f"`{name}_column`" for name in max(wanted.formats, key=len))
+            expected = "; or ".join(" + ".join(names) for names in spec.formats)
+            keys = ", ".join(f"`{name}_column`" for name in max(spec.formats, key=len))
             raise NoLayout(
                 f"{where}: found the columns {columns_of(first)}, but need {expected}. Name yours with {keys}."
             )
-        extras = (*wanted.numbers, *(TOKEN_LISTS[1:] if "input_ids" in names else ()), *TEMPLATE_INPUTS)
+        extras = (*spec.numbers, *(TOKEN_LISTS[1:] if "input_ids" in names else ()), *TEMPLATE_INPUTS)
         conversational = not as_is and any(isinstance(row.get(name), list) for name in names)
-        return cls(wanted, names, tuple(name for name in extras if find_column(name, row)), conversational, as_is)
+        return cls(spec, names, tuple(name for name in extras if find_column(name, row)), conversational, as_is)
 
-    def standard(self, row: Mapping[str, Any], where: str) -> Row:
-        row = without(self.wanted.ignored, row)
-        return row if self.as_is else standard_row(row, self.wanted.renamed, where, self.conversational)
+    def standard(self, row: Row, where: str) -> Row:
+        row = without(self.spec.ignored, row)
+        return row if self.as_is else standard_row(row, self.spec.renamed, where, self.conversational)
 
-    def read(self, given: Mapping[str, Any], where: str, strict: bool = True) -> Row:
+    def read(self, given: Row, where: str, strict: bool = False) -> Row:
         """The row under TRL's names, or an error that says where it is and what is wrong.
 
-        Unless `strict`, an empty answer passes, as it does in TRL: a user cannot mend a published data set.
+        `strict` is for rows that the user can mend. It refuses an empty answer, and two texts without a shared prompt.
         """
         row = self.standard(given, where)
-        names = _first_format(self.wanted, row, where) if self.conversational and "chosen" in self.names else None
-        checked = {}
+        names = _first_format(self.spec, row, where) if self.conversational and "chosen" in self.names else None
+        checked: Row = {}
         for name in (*(names or self.names), *self.extras):
-            with naming(where, self.wanted.renamed.get(name, name)):
-                value = row[name] if name in row else row.get(find_column(name, row, where) or name)
-                checked[name] = self._checked(name, value, strict)
-        if "chosen" in checked:
-            checked |= self._explicit(checked, given, where, strict)
+            with naming(where, self.spec.renamed.get(name, name)):
+                checked[name] = self._checked(name, _value(name, row, where))
+        if strict and (empty := self.empty_answer(checked)):
+            why = "ends in an empty answer" if self.conversational else "is empty"
+            raise SetupError(f"{where}: `{self.spec.renamed.get(empty, empty)}` {why}.")
+        if "chosen" in checked and (strict or self.conversational):
+            if "prompt" not in checked and not _begin_alike(checked["chosen"], checked["rejected"]):
+                raise SetupError(
+                    f"{where}: there is no `prompt` among {columns_of(given)}, and the two responses do not begin with "
+                    "a shared one. Name it with `prompt_column`."
+                )
+            if self.conversational:
+                checked |= _pair(checked.get("prompt"), checked["chosen"], checked["rejected"], where)
         self._check_the_rest(row, checked, where)
         return checked
 
-    def _checked(self, name: str, value: Any, strict: bool) -> Any:
+    def empty_answer(self, read: Row) -> str | None:
+        """The column, of a row that has been read, that has nothing to learn from."""
+        return next((name for name in self.names if name != "prompt" and is_empty_answer(read[name])), None)
+
+    def _checked(self, name: str, value: JsonValue) -> JsonValue | Conversation:
         if name == "tools":
             return json.dumps(parsed(value or None) or [])
         if name == "chat_template_kwargs":
             return parsed(value or None) or {}
         if value is None:
             raise ValueError("is missing.")
-        if name in self.wanted.numbers:
+        if name in self.spec.numbers:
             return _number(value)
         if name in TOKEN_LISTS:
             if not isinstance(value := parsed(value), list):
                 raise ValueError(f"must be a list; got {value!r:.60}.")
             return value
         if self.conversational or name == "messages":
-            return _checked_turns(name, value, strict)
+            return _checked_turns(name, value)
         if not isinstance(value, str):
             raise ValueError(f"must be text; got {value!r:.60}.")
-        if strict and name != "prompt" and not value.strip():
-            raise ValueError("is empty.")
         return str(value)
-
-    def _explicit(self, pair: Row, given: Mapping[str, Any], where: str, strict: bool) -> Row:
-        """Conversations get their prompt here, since TRL would round the numbers in them as it finds it."""
-        chosen, rejected = pair["chosen"], pair["rejected"]
-        if "prompt" not in pair and (strict or self.conversational) and not _begin_alike(chosen, rejected):
-            raise SetupError(
-                f"{where}: there is no `prompt` among {columns_of(given)}, and the two responses do not begin with a "
-                "shared one. Name it with `prompt_column`."
-            )
-        if not self.conversational:
-            return pair
-        if "prompt" not in pair:
-            pair = extract_prompt(pair)
-        elif chosen[: (length := len(pair["prompt"]))] == rejected[:length] == pair["prompt"]:
-            pair = {"prompt": pair["prompt"], "chosen": chosen[length:], "rejected": rejected[length:]}
-        if not all(pair[name] for name in _PAIR):
-            raise SetupError(f"{where}: a pair needs a prompt, and after it two responses.")
-        if any(map(is_untrained, pair["chosen"] + pair["rejected"])):
-            raise SetupError(f"{where}: a response has a turn of `weight` 0, but a pair is compared whole.")
-        return pair
 
     def _check_the_rest(self, row: Row, checked: Row, where: str) -> None:
         """Refuse a column that says what to train on, and that is not applied."""
@@ -157,8 +150,8 @@ class Layout:
         if "prompt" in checked and not self.conversational and checked.get("tools", "[]") != "[]":
             raise SetupError(f"{where}: `tools` needs conversations, and the row is plain text.")
 
-    def _unapplied(self, name: str, value: Any, checked: Row) -> str | None:
-        if name in map(plain_name, self.wanted.numbers):
+    def _unapplied(self, name: str, value: object, checked: Row) -> str | None:
+        if name in map(plain_name, self.spec.numbers):
             return None
         if name in ROW_WEIGHTS and str(value).strip() not in ("", "1", "1.0", "nan"):
             return f"is {value!r:.60}, but rows cannot be weighted."
@@ -172,47 +165,56 @@ class Layout:
         return None
 
 
-def has_images(row: Mapping[str, Any]) -> bool:
+def has_images(row: Row) -> bool:
     return any(name in row for name in IMAGES)
 
 
-def _first_format(wanted: ColumnSpec, row: Mapping[str, Any], where: str) -> tuple[str, ...] | None:
-    def has(name: str) -> bool:
-        return row.get(find_column(name, row, where) or name) is not None
-
-    return next((names for names in wanted.formats if all(map(has, names))), None)
+def _value(name: str, row: Row, where: str) -> JsonValue:
+    return row.get(find_column(name, row, where) or name)
 
 
-def _is_as_is(names: tuple[str, ...], row: Mapping[str, Any]) -> bool:
+def _first_format(spec: ColumnSpec, row: Row, where: str) -> tuple[str, ...] | None:
+    return next((names for names in spec.formats if all(_value(name, row, where) is not None for name in names)), None)
+
+
+def _is_as_is(names: tuple[str, ...], row: Row) -> bool:
     if names == ("text",):
         return find_column("conversations", row) is None
     return len(names) == 1 and names != ("messages",)
 
 
-def _begin_alike(chosen: Any, rejected: Any) -> bool:
+def _begin_alike(*responses: Content) -> bool:
     """Without a prompt column, TRL takes the start that both responses share as the prompt."""
-    return chosen.split()[0] == rejected.split()[0] if isinstance(chosen, str) else chosen[0] == rejected[0]
+    chosen, rejected = (each.split()[0] if isinstance(each, str) else each[0] for each in responses)
+    return chosen == rejected
 
 
-def _checked_turns(name: str, value: Any, strict: bool) -> Any:
+def _pair(prompt: Conversation | None, chosen: Conversation, rejected: Conversation, where: str) -> Pair:
+    """Conversations get their prompt here, since TRL would round the numbers in them as it finds it."""
+    if prompt is None:
+        pair: Pair = extract_prompt({"chosen": chosen, "rejected": rejected})
+    else:
+        repeated = len(prompt) if chosen[: len(prompt)] == rejected[: len(prompt)] == prompt else 0
+        pair = Pair(prompt=prompt, chosen=chosen[repeated:], rejected=rejected[repeated:])
+    if not all(pair.values()):
+        raise SetupError(f"{where}: a pair needs a prompt, and after it two responses.")
+    if any(map(is_untrained, pair["chosen"] + pair["rejected"])):
+        raise SetupError(f"{where}: a response has a turn of `weight` 0, but a pair is compared whole.")
+    return pair
+
+
+def _checked_turns(name: str, value: object) -> Conversation:
     if not is_conversation(value) or not all("content" in turn for turn in value):
         raise ValueError(f"must be a list of messages, each with a `role` and `content`; got {value!r:.60}.")
     check_weights(value)
     answers = [turn for turn in value if turn["role"] == "assistant"]
     if name in ("messages", "completion") and answers and all(map(is_untrained, answers)):
         raise ValueError("has no answer to train on: each has `weight` 0.")
-    last = value[-1]
-    said = any(last.get(key) for key in ("tool_calls", *REASONING)) or str(last["content"]).strip()
-    if strict and name != "prompt" and last["role"] == "assistant" and not said:
-        raise ValueError("ends in an empty answer.")
     return value
 
 
-def _number(value: Any) -> float:
-    try:
-        number = float(value) if isinstance(value, str | int | float) else math.nan
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number):
-        raise ValueError(f"must be a finite number, such as 7.5; got {value!r:.60}.")
-    return number
+def _number(value: JsonValue) -> float:
+    with suppress(ValueError):
+        if isinstance(value, str | int | float) and math.isfinite(number := float(value)):
+            return number
+    raise ValueError(f"must be a finite number, such as 7.5; got {value!r:.60}.")

@@ -1,12 +1,12 @@
 """Rows from a local file, with text exactly as typed. `datasets` would turn `007` into 7.0 and `NA` into None."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from pyarrow import ArrowException, ipc, memory_map, parquet
+from pydantic import JsonValue
 
 from trl_coverage.core.limits import LONGEST_JSON_LIST
 from trl_coverage.core.terminal import warn_once
@@ -16,13 +16,11 @@ from .arrow import ROWS_AT_ONCE, rows_in_table
 from .sources import Source, files_in, suffix_of
 from .tables import read_table
 from .text import read_lines
-
-# Each row comes with its place in the file, such as "train.csv, line 7".
-Rows = Iterator[tuple[str, dict[str, Any]]]
+from .types import PlacedRow, Row, Rows
 
 
-def numbered(rows: Iterable[Mapping[str, Any]], name: str) -> Rows:
-    return ((f"{name}, row {number}", dict(row)) for number, row in enumerate(rows, start=1))
+def numbered(rows: Iterable[Row], name: str) -> Rows:
+    return (PlacedRow(f"{name}, row {number}", dict(row)) for number, row in enumerate(rows, start=1))
 
 
 def read_rows(source: Source) -> Rows:
@@ -31,13 +29,18 @@ def read_rows(source: Source) -> Rows:
     if unknown := next((path for path in files if suffix_of(path) not in _READERS), None):
         raise SetupError(f"{unknown} must end in one of {', '.join(_READERS)}.")
     empty, first_empty = 0, ""
-    for where, row in chain.from_iterable(_READERS[suffix_of(path)](path) for path in files):
-        if any(value.strip() if isinstance(value, str) else value is not None for value in row.values()):
-            yield where, row
+    for placed in chain.from_iterable(_READERS[suffix_of(path)](path) for path in files):
+        if any(value.strip() if isinstance(value, str) else value is not None for value in placed.row.values()):
+            yield placed
         else:
-            empty, first_empty = empty + 1, first_empty or where
+            empty, first_empty = empty + 1, first_empty or placed.where
     if empty:
         warn_once(f"Skipped {empty} empty row(s). The first is {first_empty}.")
+
+
+def first_row(rows: Rows) -> PlacedRow:
+    """One without columns, where there is none."""
+    return next(rows, PlacedRow("", {}))
 
 
 def _columnar(path: Path) -> Rows:
@@ -66,11 +69,12 @@ def _json(path: Path) -> Rows:
         lines.append(line)
         if (size := size + len(line)) > LONGEST_JSON_LIST:
             raise SetupError(f"{path} passes the limit of {LONGEST_JSON_LIST:,} characters. Save it as JSON Lines.")
-    for number, value in enumerate(_parse_json("".join(lines), path, first_line=1), start=1):
+    items = _parse_json("".join(lines), path, first_line=1)
+    for number, value in enumerate(items if isinstance(items, list) else [items], start=1):
         yield _record(f"{path}, item {number}", value)
 
 
-def _parse_json(text: str, path: Path, first_line: int) -> Any:
+def _parse_json(text: str, path: Path, first_line: int) -> JsonValue:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
@@ -82,7 +86,7 @@ def _parse_json(text: str, path: Path, first_line: int) -> Any:
         raise SetupError(f"{path}, line {first_line}: the JSON is nested too deeply.") from None
 
 
-def _record(where: str, value: Any, source: str | None = None) -> tuple[str, dict[str, Any]]:
+def _record(where: str, value: JsonValue, source: str | None = None) -> PlacedRow:
     if not isinstance(value, dict):
         raise SetupError(f"{where}: expected an object with named fields, found {type(value).__name__}.")
     try:
@@ -91,7 +95,7 @@ def _record(where: str, value: Any, source: str | None = None) -> tuple[str, dic
     except UnicodeEncodeError as error:
         half = ascii(error.object[error.start])
         raise SetupError(f"{where}: {half} is half of a character, as where an emoji was cut off.") from None
-    return where, value
+    return PlacedRow(where, value)
 
 
 _READERS: dict[str, Callable[[Path], Rows]] = {

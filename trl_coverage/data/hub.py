@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from datasets import Dataset, DatasetDict, IterableDataset, load_dataset, load_dataset_builder, load_from_disk
 from datasets.exceptions import DatasetsError
@@ -13,8 +13,9 @@ from datasets.exceptions import DatasetsError
 from trl_coverage.errors import SetupError
 
 from .arrow import ROWS_AT_ONCE, rows_in_table
-from .files import Rows, numbered, read_rows
+from .files import numbered, read_rows
 from .sources import files_in, is_saved_dataset
+from .types import PlacedRow, Row, Rows
 
 Split: TypeAlias = Dataset | IterableDataset | list[Path]
 
@@ -64,8 +65,8 @@ def rows_of(split: Split, name: str) -> Rows:
     return read_rows(split) if isinstance(split, list) else placed_rows(split, name)
 
 
-def placed_rows(rows: Iterable[Mapping[str, Any]], name: str) -> Rows:
+def placed_rows(rows: Iterable[Row], name: str) -> Rows:
     """Each row of a data set or a list, with the place that it came from."""
     if isinstance(rows, Dataset) and rows.format["type"] != "custom":
         rows = chain.from_iterable(map(rows_in_table, rows.with_format("arrow").iter(ROWS_AT_ONCE)))
-    return ((row.pop(PLACE, where), row) for where, row in numbered(rows, name))
+    return (PlacedRow(row.pop(PLACE, where), row) for where, row in numbered(rows, name))

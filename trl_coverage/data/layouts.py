@@ -4,15 +4,16 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any
+
+from pydantic import JsonValue
 
 from trl_coverage.errors import SetupError
 
-from .names import columns_of, find_column, plain_name
+from .literals import parsed
+from .names import columns_of, find_column, is_given, plain_name
 from .tables import Cell
-from .turns import Turn, is_conversation, parsed, standard_turns, turns_in_text
-
-Row = dict[str, Any]
+from .turns import is_conversation, joined_text, standard_turns, text_of
+from .types import Conversation, Row, Turn
 
 RESPONSES = ("completion", "chosen", "rejected")
 TEXT_OR_MESSAGES = ("prompt", *RESPONSES, "messages")
@@ -25,7 +26,7 @@ _OPENAI = ("preferred_output", "non_preferred_output", "functions")
 _KNOWN = (*TEXT_OR_MESSAGES, *TEMPLATE_INPUTS, *SYSTEM, *_SHAREGPT, *_ALPACA, *_OPENAI)
 
 
-def standard_row(row: Mapping[str, Any], renamed: Mapping[str, str], where: str, as_chat: bool = False) -> Row:
+def standard_row(row: Row, renamed: Mapping[str, str], where: str, as_chat: bool = False) -> Row:
     """The columns that make the prompt and the responses come under TRL's names, and all others stay.
 
     `renamed` maps our column names to the user's. With `as_chat`, a prompt and responses in plain text become turns.
@@ -34,8 +35,7 @@ def standard_row(row: Mapping[str, Any], renamed: Mapping[str, str], where: str,
         sources = _sources(tuple(row), tuple(renamed.items()))
     except SetupError as error:
         raise SetupError(f"{where}{error}") from None
-    # A data set fills in None, and pandas NaN, for a column that only other rows have.
-    found = {name: value for name, source in sources.items() if (value := row[source]) is not None and value == value}
+    found = {name: row[source] for name, source in sources.items() if is_given(row[source])}
     _unpack_openai(found, where)
     _read_conversations(found, where, vision=any(row.get(name) for name in IMAGES))
     _join_alpaca(found, named=plain_name(renamed.get("prompt", "")) == "instruction")
@@ -57,28 +57,26 @@ def naming(where: str, column: str) -> Iterator[None]:
         raise SetupError(f"{where}: `{column}` {error}") from None
 
 
-def holds(value: Any, text: str) -> bool:
+def holds(value: object, text: str) -> bool:
     """Whether a text, or a turn of a conversation, has `text` in it, spacing aside."""
     if is_conversation(value):
-        return any(holds(turn.get("content"), text) for turn in value)
-    if isinstance(value, list):
-        return any(holds(part.get("text"), text) for part in value if isinstance(part, dict))
+        return any(holds(text_of(turn), text) for turn in value)
     return isinstance(value, str) and " ".join(text.split()) in " ".join(value.split())
 
 
-def has_turns_in_columns(row: Mapping[str, Any]) -> bool:
+def has_turns_in_columns(row: Row) -> bool:
     """Whether it has a column that may turn plain text into a conversation."""
     return any(plain_name(key) in (*SYSTEM, "history") for key in row)
 
 
 @lru_cache(maxsize=256)
 def _sources(keys: tuple[str, ...], renamed: tuple[tuple[str, str], ...]) -> dict[str, str]:
-    row, sources = dict.fromkeys(keys), {}
+    sources = {}
     for name, column in renamed:
-        if (source := find_column(column, row, "")) is None:
-            raise SetupError(f": no column `{column}` among {columns_of(row)}.")
+        if (source := find_column(column, keys, "")) is None:
+            raise SetupError(f": no column `{column}` among {columns_of(keys)}.")
         sources[name] = source
-    free = {key: None for key in keys if key not in sources.values()}
+    free = [key for key in keys if key not in sources.values()]
     return {name: source for name in _KNOWN if (source := find_column(name, free, ""))} | sources
 
 
@@ -98,7 +96,7 @@ def _read_conversations(row: Row, where: str, vision: bool) -> None:
     for name in (*TEXT_OR_MESSAGES, *_SHAREGPT):
         if isinstance(value := row.get(name), Cell | list | dict) or (value and name in ("messages", *_SHAREGPT)):
             with naming(where, name):
-                row[name] = standard_turns(turns_in_text(value) if isinstance(value, str) else value, vision)
+                row[name] = standard_turns(value, vision) or value
     for name in _SHAREGPT:
         if "messages" not in row and (is_conversation(row.get(name)) or row.get("conversations")):
             row["messages"] = row.pop(name)
@@ -114,7 +112,7 @@ def _read_conversations(row: Row, where: str, vision: bool) -> None:
         row["tools"] = [_standard_tool(tool, bare_tools) for tool in row["tools"]]
 
 
-def _standard_tool(tool: Any, bare: bool) -> Any:
+def _standard_tool(tool: JsonValue, bare: bool) -> JsonValue:
     return {"type": "function", "function": tool} if bare and isinstance(tool, dict) and "name" in tool else tool
 
 
@@ -131,20 +129,16 @@ def _join_alpaca(row: Row, named: bool) -> None:
         row["completion"] = row.pop(answer)
 
 
-def _is_whole(value: Any) -> bool:
+def _is_whole(value: object) -> bool:
     return is_conversation(value) and len(value) > 1 and value[0]["role"] != "assistant"
 
 
-def _awaits_an_answer(value: Any) -> bool:
-    return is_conversation(value) and value[-1]["role"] != "assistant"
-
-
 def _find_prompt(row: Row) -> None:
-    responses = [row[name] for name in RESPONSES if name in row]
-    if _is_whole(row.get("chosen")) or (not responses and _is_whole(row.get("messages"))):
+    has_responses, messages = any(name in row for name in RESPONSES), row.get("messages")
+    if _is_whole(row.get("chosen")) or (not has_responses and _is_whole(messages)):
         if isinstance(row.get("prompt"), str):
             del row["prompt"]  # UltraChat and UltraFeedback: the conversations already begin with it
-    elif responses and "prompt" not in row and _awaits_an_answer(row.get("messages")):
+    elif has_responses and "prompt" not in row and is_conversation(messages) and messages[-1]["role"] != "assistant":
         row["prompt"] = row.pop("messages")
 
 
@@ -158,8 +152,9 @@ def _add_earlier_turns(row: Row, where: str, as_chat: bool) -> None:
     history = _history(row.pop("history", None))
     column = next((name for name in SYSTEM if isinstance(row.get(name), str | list) and row[name]), "")
     with naming(where, column):
-        system = standard_turns({"role": "system", "content": row.pop(column)})[0]["content"] if column else ""
-    if not system.strip() or holds(_asked(row[openings[0]]), system):
+        system = joined_text(row.pop(column)) if column else ""
+    opening = row[openings[0]]
+    if not system.strip() or holds(opening[:1] if is_conversation(opening) else opening, system):  # it is there already
         system = ""
     if "prompt" in row:
         parts = [name for name in ("prompt", *RESPONSES) if name in row]
@@ -175,19 +170,18 @@ def _add_earlier_turns(row: Row, where: str, as_chat: bool) -> None:
             row[name] = [*([_turn("system", system)] if system else own), *history, *turns[len(own) :]]
 
 
-def _asked(value: Any) -> Any:
-    """Where a system prompt may stand already."""
-    return value[:1] if is_conversation(value) else value
-
-
-def _history(value: Any) -> list[Turn]:
-    value = standard_turns(parsed(value or None) or [])
-    if is_conversation(value):
-        return list(value)
-    pairs: list[Any] = value if isinstance(value, list) else [None]
-    if not all(isinstance(pair, list | tuple) and list(map(type, pair)) == [str, str] for pair in pairs):
-        raise ValueError(f"must be a list of turns, or of [question, answer] pairs; got {value!r:.60}.")
-    return [_turn(role, text) for pair in pairs for role, text in zip(("user", "assistant"), pair, strict=True)]
+def _history(value: JsonValue) -> Conversation:
+    pairs = parsed(value or None) or []
+    if turns := standard_turns(pairs):
+        return turns
+    turns = []
+    for pair in pairs if isinstance(pairs, list) else [None]:
+        match pair:
+            case [str(question), str(answer)]:
+                turns += [_turn("user", question), _turn("assistant", answer)]
+            case _:
+                raise ValueError(f"must be a list of turns, or of [question, answer] pairs; got {pairs!r:.60}.")
+    return turns
 
 
 def _turn(role: str, text: str) -> Turn:

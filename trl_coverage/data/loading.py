@@ -2,55 +2,62 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from importlib.metadata import version
 from itertools import islice
-from typing import Any
+from typing import Literal, TypeAlias, TypeVar
 
 from datasets import Dataset, Features, IterableDataset, List, Value, concatenate_datasets
 from datasets.exceptions import DatasetGenerationError
 
+from trl_coverage.core.terminal import warn_once
 from trl_coverage.errors import SetupError
 
 from .arrow import ROWS_AT_ONCE, ExactJson, as_typed, nested_types
 from .columns import TOKEN_LISTS, ColumnSpec, Layout, NoLayout, has_images
-from .files import Rows, read_rows
+from .files import first_row, read_rows
 from .hub import PLACE, Split, placed_rows, rows_of
-from .layouts import IMAGES, TEMPLATE_INPUTS, TEXT_OR_MESSAGES, Row, has_turns_in_columns
+from .layouts import IMAGES, TEMPLATE_INPUTS, TEXT_OR_MESSAGES, has_turns_in_columns
 from .names import find_column
 from .sources import Source, files_in, name_of
 from .turns import is_conversation, is_untrained
+from .types import Row, Rows
 
-Data = Dataset | IterableDataset
+T = TypeVar("T")
+Data: TypeAlias = Dataset | IterableDataset
 
 # TRL, or a second reading, would take these for the data.
 _MISLEADING = (*TEXT_OR_MESSAGES, "conversations", "text", "history", "preferred_output", "non_preferred_output")
 
 
-def load_file(source: Source, wanted: ColumnSpec, training: bool = False) -> Dataset:
-    """Check every row of a file or its shards, and return the wanted columns under TRL's names, with `PLACE`."""
+def load_file(source: Source, spec: ColumnSpec, training: bool = False) -> Dataset:
+    """Check every row of a file or its shards, and return the needed columns under TRL's names, with `PLACE`."""
     files = files_in(source, training)
-    if has_images(next(read_rows(files), ("", {}))[1]):
+    if has_images(first_row(read_rows(files)).row):
         raise SetupError(
             f"{name_of(source)} has images, which only `dataset_name` can load. Give it the folder of the data set."
         )
-    return _stored(lambda: read_rows(files), _survey(read_rows(files), wanted, name_of(source)), strict=True)
+    return _stored(lambda: read_rows(files), _survey(read_rows(files), spec, name_of(source)), "refuse")
 
 
-def select_columns(split: Split, wanted: ColumnSpec, name: str) -> Data:
-    """The same for a split of a named data set. A stream is checked as it flows."""
-    where, first = next(rows_of(split, name), ("", {}))
+def select_columns(split: Split, spec: ColumnSpec, name: str) -> Data:
+    """The same for a split of a named data set, but empty answers are skipped: a user cannot mend a published one.
+
+    A stream is checked as it flows.
+    """
+    where, first = first_row(rows_of(split, name))
     if not isinstance(split, list) and has_images(first):
-        return _with_images(split, wanted, name)
-    layout = _survey(_surveyed_rows(split, name), wanted, name)
-    layout.read(first, where)
+        return _with_images(split, spec, name)
+    layout = _survey(_surveyed_rows(split, name), spec, name)
+    if not layout.empty_answer(layout.read(first, where)):
+        layout.read(first, where, strict=True)
     if isinstance(split, IterableDataset):
-        return _streamed(split, layout, name, dropped=list(first))
-    return _stored(lambda: rows_of(split, name), layout, strict=False)
+        return _answered(_streamed(split, layout, name, dropped=list(first)), layout, name)
+    return _stored(lambda: rows_of(split, name), layout, "skip")
 
 
-def standardised(data: Any, wanted: ColumnSpec, name: str) -> Any:
+def standardised(data: T, spec: ColumnSpec, name: str) -> T | Data:
     """A data set that was given to a trainer, in TRL's layout and with its other columns.
 
     One that is so already comes back as it is, as does one that only the user's own code can read.
@@ -61,7 +68,7 @@ def standardised(data: Any, wanted: ColumnSpec, name: str) -> Any:
     if first is None or PLACE in first or has_images(first):
         return data
     try:
-        layout = _survey(_surveyed_rows(data, name), wanted, name)
+        layout = _survey(_surveyed_rows(data, name), spec, name)
     except NoLayout:
         return data
     if layout.as_is and layout.names != ("text",):
@@ -69,10 +76,9 @@ def standardised(data: Any, wanted: ColumnSpec, name: str) -> Any:
     misleading = [column for column in first if column in _MISLEADING]
     if isinstance(data, IterableDataset):
         return _streamed(data, layout, name, dropped=misleading)
-    unchanged = [_is_standard(row, layout.read(row, where, strict=False)) for where, row in placed_rows(data, name)]
-    if all(unchanged):
+    if all(_is_standard(row, layout.read(row, where)) for where, row in placed_rows(data, name)):
         return data
-    rows = _stored(lambda: placed_rows(data, name), layout, strict=False)
+    rows = _stored(lambda: placed_rows(data, name), layout, "keep")
     others = [column for column in data.column_names if column not in (*misleading, *rows.column_names)]
     return concatenate_datasets([rows, data.with_format(None).select_columns(others)], axis=1) if others else rows
 
@@ -92,12 +98,12 @@ def _surveyed_rows(split: Split, name: str) -> Rows:
     return islice(rows_of(split, name), ROWS_AT_ONCE if has_turns_in_columns(next(iter(split), {})) else 1)
 
 
-def _survey(rows: Rows, wanted: ColumnSpec, name: str) -> Layout:
+def _survey(rows: Rows, spec: ColumnSpec, name: str) -> Layout:
     """The first row's layout, but a later row may have the first tools or the first system prompt."""
-    where, first = next(rows, ("", None))
-    if first is None:
+    where, first = first_row(rows)
+    if not first:
         raise SetupError(f"{name} has no rows.")
-    layout = Layout.of(first, wanted, where)
+    layout = Layout.of(first, spec, where)
     for where, row in () if layout.as_is else rows:
         if layout.conversational or has_turns_in_columns(row):
             standard = layout.standard(row, where)
@@ -107,35 +113,51 @@ def _survey(rows: Rows, wanted: ColumnSpec, name: str) -> Layout:
     return layout
 
 
-def _stored(rows: Callable[[], Rows], layout: Layout, strict: bool) -> Dataset:
+def _stored(rows: Callable[[], Rows], layout: Layout, empty_answers: Literal["refuse", "skip", "keep"]) -> Dataset:
     def read() -> Iterator[Row]:
-        return (layout.read(row, where, strict) | {PLACE: where} for where, row in rows())
+        for where, given in rows():
+            row = layout.read(given, where, strict=empty_answers == "refuse")
+            if empty_answers != "skip" or not layout.empty_answer(row):
+                yield row | {PLACE: where}
 
+    if (first := next(read(), None)) is None:
+        raise SetupError(f"{first_row(rows()).where}: this answer is empty, and so are all the others.")
+    features = Features({name: _feature(name, value) for name, value in first.items()})
     # The cache is keyed on the content, so edited data is never served stale.
-    features = Features({name: _feature(name, value) for name, value in next(read()).items()})
-    digest = hashlib.sha256(repr((version("trl-coverage"), layout, strict)).encode())
-    for row in rows():
-        digest.update(repr(row).encode())
+    digest, total = hashlib.sha256(repr((version("trl-coverage"), layout, empty_answers)).encode()), 0
+    for placed in rows():
+        digest.update(repr(placed).encode())
+        total += 1
     try:
-        return Dataset.from_generator(
-            lambda: map(encoded, read()), features=features, fingerprint=digest.hexdigest()[:32]
+        stored = Dataset.from_generator(
+            lambda: ({name: _as_json(value) for name, value in row.items()} for row in read()),
+            features=features,
+            fingerprint=digest.hexdigest()[:32],
         )
     except DatasetGenerationError as error:
         raise SetupError(f"{error.__cause__}") from None
+    if skipped := total - len(stored):
+        warn_once(f"{first[PLACE].rpartition(', ')[0]}: skipped {skipped} row(s) with an empty answer.")
+    return stored
 
 
-def encoded(row: Mapping[str, Any]) -> Row:
-    """With its turns and options as JSON text, which `datasets` stores as it is."""
+def _answered(data: Data, layout: Layout, name: str) -> Data:
+    def has_answer(*values: object) -> bool:
+        if empty := layout.empty_answer(dict(zip(layout.names, values, strict=True))):
+            warn_once(f"{name}: rows with an empty answer in `{empty}` are skipped.")
+        return not empty
 
-    def as_text(value: Any) -> Any:
-        if isinstance(value, dict):
-            return json.dumps(value, ensure_ascii=False, default=str)
-        return list(map(as_text, value)) if is_conversation(value) else value
-
-    return {name: as_text(value) for name, value in row.items()}
+    return data.filter(has_answer, input_columns=list(layout.names))
 
 
-def _feature(name: str, value: Any) -> Any:
+def _as_json(value: object) -> object:
+    """Turns and options become JSON text, which `datasets` stores as it is."""
+    if isinstance(value, dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return list(map(_as_json, value)) if is_conversation(value) else value
+
+
+def _feature(name: str, value: object) -> List | ExactJson | Value:
     if name in TOKEN_LISTS:
         return List(Value("int64"))
     if isinstance(value, list | dict):  # as JSON, since messages need not all have the same fields
@@ -150,36 +172,31 @@ def _streamed(stream: IterableDataset, layout: Layout, name: str, dropped: list[
 
     def read(row: Row, index: int) -> Row:
         where = f"{name}, row {index + 1}"
-        return layout.read(as_typed(row, nested), where, strict=False) | {PLACE: where}
+        return layout.read(as_typed(row, nested), where) | {PLACE: where}
 
     return (stream.decode(False) if nested else stream).map(read, with_indices=True, remove_columns=dropped)
 
 
-def _with_images(data: Data, wanted: ColumnSpec, name: str) -> Data:
+def _with_images(data: Data, spec: ColumnSpec, name: str) -> Data:
     """TRL reads these rows only as it trains, so they must be in its layout already."""
     images = [column for column in IMAGES if column in next(iter(data))]
-    layout = _survey(islice(placed_rows(data, name), 1), wanted, name)
+    layout = _survey(islice(placed_rows(data, name), 1), spec, name)
+    is_implicit = "chosen" in layout.names and "prompt" not in layout.names  # reading moves the turns of these
     columns: dict[str, str] = {}
     for where, row in _surveyed_rows(data, name):
-        read = layout.read(row, where, strict=False)
-        wanted_names = (*layout.names, *layout.extras)
-        columns = {key: find_column(wanted.renamed.get(key, key), row, where) or key for key in wanted_names}
+        read, keys = layout.read(row, where), (*layout.names, *layout.extras)
+        columns = {key: find_column(spec.renamed.get(key, key), row, where) or key for key in keys}
         for key in layout.names:
-            turns = read[key] if layout.conversational else []
-            given = row.get(columns[key])
-            moved = "prompt" not in layout.names and "chosen" in layout.names
-            if (
-                given is None
-                or any(map(is_untrained, turns))
-                or (turns and not moved and _roles(turns) != _roles(given))
-            ):
+            turns, given = read[key] if layout.conversational else [], row.get(columns[key])
+            is_changed = given is None or (turns and not is_implicit and _roles(turns) != _roles(given))
+            if is_changed or any(map(is_untrained, turns)):
                 raise SetupError(f"{where}: rows with images must be in TRL's own layout, with no `weight`.")
     kept = data.select_columns([*columns.values(), *images])
     kept = kept.rename_columns({source: key for key, source in columns.items() if source != key})
-    if isinstance(kept, IterableDataset):
-        return kept
-    return kept.add_column(PLACE, [f"{name}, row {number}" for number in range(1, len(kept) + 1)])
+    if isinstance(kept, Dataset):
+        kept = kept.add_column(PLACE, [f"{name}, row {number}" for number in range(1, len(kept) + 1)])
+    return _answered(kept, layout, name)
 
 
-def _roles(turns: Any) -> list[str]:
+def _roles(turns: object) -> list[str]:
     return [turn["role"] for turn in turns] if is_conversation(turns) else []

@@ -1,9 +1,9 @@
-"""Names of columns and keys, as people type them."""
+"""Finding a row's columns, under names as people type them."""
 
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection
 from functools import lru_cache
-from typing import Any
 
 from trl_coverage.errors import SetupError
 
@@ -14,7 +14,7 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().casefold())
 
 
-def find_column(name: str, row: Mapping[str, Any], where: str = "The data") -> str | None:
+def find_column(name: str, row: Collection[str], where: str = "The data") -> str | None:
     """The key of `row` that means `name`."""
     if name in row:
         return name
@@ -24,7 +24,12 @@ def find_column(name: str, row: Mapping[str, Any], where: str = "The data") -> s
     return alike[0] if alike else None
 
 
-def columns_of(row: Mapping[str, Any]) -> str:
+def is_given(value: object) -> bool:
+    """A data set fills in None, and pandas NaN, for a column that only other rows have."""
+    return value is not None and not (isinstance(value, float) and math.isnan(value))
+
+
+def columns_of(row: Collection[str]) -> str:
     """For a message about a missing column."""
     may_be_title = len(row) == 1 or any(" " in key.strip() for key in row)
     return f"{list(row)}" + " (if that is a title above the header, delete its line)" * may_be_title

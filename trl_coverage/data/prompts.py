@@ -6,20 +6,21 @@ import re
 from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from typing import Any
+
+from pydantic import JsonValue
 
 from trl_coverage.core.terminal import warn_once
 from trl_coverage.errors import SetupError
 
-from .files import Rows, read_rows
-from .files import numbered as numbered
+from .files import read_rows
 from .hub import open_split, placed_rows, rows_of
 from .layouts import TEMPLATE_INPUTS, has_turns_in_columns, standard_row
 from .lists import answer_texts, as_list
-from .names import columns_of, find_column
+from .names import columns_of, find_column, is_given
 from .sources import Source, name_of
 from .tables import Cell
-from .turns import Turn, is_conversation
+from .turns import is_conversation, text_of
+from .types import Content, Conversation, JsonObject, Row, Rows
 
 MOST_STREAMED_ROWS = 10_000
 _NUMBERS = re.compile(r"\[\s*-?\d[\d\s.,-]*\]")
@@ -27,28 +28,25 @@ ANSWER_COLUMNS = ("answers", "answer", "solution")
 # The columns that scoring reads, under whatever letter case.
 _SCORED = ("references", "clusters", *ANSWER_COLUMNS)
 
-Content = str | list[dict]  # text, or a conversation
-
 
 @dataclass
 class Prompt:
-    content: str | list[dict[str, Any]]
-    template_kwargs: dict[str, Any]
+    content: Content
+    template_kwargs: JsonObject
     where: str  # its first row
-    rows: list[dict[str, Any]] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.id = prompt_key(self.content, self.template_kwargs)
 
-    def values(self, column: str) -> list[Any]:
+    def values(self, column: str) -> list[JsonValue]:
         """A column over all of this prompt's rows."""
-        return [row[column] for row in self.rows if row.get(column) is not None]
+        return [row[column] for row in self.rows if is_given(row.get(column))]
 
     def references(self) -> list[str]:
         """Every reference text, repeats included."""
         listed = [text for texts in self.values("references") for text in as_list(texts, self.where)]
-        texts = [_response_text(each) for each in listed or self.values("completion") or self.values("chosen")]
-        return [text for text in texts if text.strip()]
+        return _texts(listed) or _texts(self.values("completion") or self.values("chosen"))
 
     def aliases(self) -> list[str]:
         """The ways to write the right answer."""
@@ -65,7 +63,7 @@ class Prompt:
         columns = ("clusters", *ANSWER_COLUMNS)
         return fingerprint([sorted(self.references()), *(sorted(set(map(str, self.values(c)))) for c in columns)])
 
-    def template_columns(self) -> dict[str, Any]:
+    def template_columns(self) -> JsonObject:
         """The columns from which `read_prompt` gives this prompt's `template_kwargs` again."""
         return {"chat_template_kwargs": self.template_kwargs} if self.template_kwargs else {}
 
@@ -75,12 +73,12 @@ class Prompt:
         return "\n".join(f"{message['role']}: {message.get('content')}" for message in self.content)
 
 
-def fingerprint(value: Any) -> str:
+def fingerprint(value: object) -> str:
     """A short, stable name for anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:20]
 
 
-def prompt_key(prompt: Any, template_kwargs: Mapping[str, Any] | None = None) -> str:
+def prompt_key(prompt: Content, template_kwargs: JsonObject | None = None) -> str:
     return fingerprint([prompt, template_kwargs] if template_kwargs else prompt)
 
 
@@ -117,9 +115,11 @@ def gather_prompts(
     return list(prompts.values())
 
 
-def held_out_prompts(data: Any, renamed: Mapping[str, str] | None = None) -> list[Prompt]:
+def held_out_prompts(
+    data: Iterable[Row] | Mapping[str, Iterable[Row]], renamed: Mapping[str, str] | None = None
+) -> list[Prompt]:
     """From a data set, a list of rows or a dict of either. Of a stream, only the first rows are read."""
-    parts: Any = data.values() if isinstance(data, Mapping) else [data]
+    parts: Iterable[Iterable[Row]] = data.values() if isinstance(data, Mapping) else [data]
     rows = (
         islice(placed_rows(part, "The evaluation data"), None if isinstance(part, Sized) else MOST_STREAMED_ROWS)
         for part in parts
@@ -136,7 +136,7 @@ def at_most(prompts: list[Prompt], count: int | None) -> list[Prompt]:
     return sorted(prompts, key=lambda prompt: prompt.id)[:count]
 
 
-def read_prompt(where: str, row: Mapping[str, Any], renamed: Mapping[str, str], as_chat: bool = False) -> Prompt:
+def read_prompt(where: str, row: Row, renamed: Mapping[str, str], as_chat: bool = False) -> Prompt:
     standard = standard_row(row, renamed, where, as_chat)
     named = {**row, **standard}  # a verifier may read any column
     named = {key: value for key, value in named.items() if key not in ("prompt", "history")}  # but these are `content`
@@ -145,9 +145,7 @@ def read_prompt(where: str, row: Mapping[str, Any], renamed: Mapping[str, str], 
             named[name] = row[source]
     content = standard.get("prompt")
     # A whole conversation is its own prompt, up to the assistant's last turn.
-    whole: list[Turn] = next(
-        (standard[key] for key in ("messages", "chosen") if is_conversation(standard.get(key))), []
-    )
+    whole: Conversation = next(filter(is_conversation, map(standard.get, ("messages", "chosen"))), [])
     if whole and not isinstance(content, list):
         if whole[-1]["role"] != "assistant":
             content = whole
@@ -163,5 +161,6 @@ def read_prompt(where: str, row: Mapping[str, Any], renamed: Mapping[str, str], 
     return Prompt(content, {**({"tools": tools} if tools else {}), **(options or {})}, where, [named])
 
 
-def _response_text(response: Any) -> str:
-    return str(response[-1].get("content") or "") if is_conversation(response) else str(response)
+def _texts(responses: Iterable[object]) -> list[str]:
+    texts = (text_of(each[-1]) if is_conversation(each) else str(each) for each in responses if is_given(each))
+    return [text for text in texts if text.strip()]

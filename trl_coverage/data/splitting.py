@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
-from typing import Any
 
 import numpy as np
 from datasets import Dataset
@@ -15,8 +14,9 @@ from trl_coverage.errors import SetupError
 from trl_coverage.objectives.tokens import IGNORED
 
 from .hub import placed_rows
-from .layouts import IMAGES, TEMPLATE_INPUTS, Row
+from .layouts import IMAGES, TEMPLATE_INPUTS
 from .prompts import fingerprint
+from .types import Content, Conversation, Row
 
 _SENTENCE = re.compile(r"\s*\S[^.?!\n]*[.?!\n]*")
 _WHOLE_SENTENCES = re.compile(r".*[.?!:\n]", re.DOTALL)
@@ -49,7 +49,7 @@ def split_prompts(rows: Dataset, size: float, seed: int) -> tuple[Dataset, Datas
 
 def _held_out(groups: NDArray, target: int, seed: int) -> NDArray:
     """Take groups in a seeded order, each if that brings the count of rows no further from the target."""
-    sizes, taken, count = np.bincount(groups), [], 0
+    sizes, taken, count = np.bincount(groups), list[int](), 0
     for group in np.random.default_rng(seed).permutation(len(sizes)):
         if count >= target or len(taken) == len(sizes) - 1:
             break
@@ -69,6 +69,8 @@ def _groupings(rows: Dataset) -> Iterable[NDArray]:
 
 
 def _keys(row: Row) -> tuple[str, str]:
+    opening: object
+    whole: object
     if "input_ids" in row:
         opening = whole = _before_the_answer(row)
     elif "prompt" in row or "messages" in row:
@@ -87,18 +89,18 @@ def _keys(row: Row) -> tuple[str, str]:
     return key if opening is whole else fingerprint([opening, context]), key
 
 
-def _openings(prompt: Any) -> tuple[Any, Any]:
+def _openings(prompt: Content) -> tuple[object, object]:
     if isinstance(prompt, str):
         return (text := prompt.strip()), text
     turns = [(turn["role"], str(turn.get("content")).strip(), turn.get("tool_calls")) for turn in prompt]
     return list(takewhile(lambda turn: turn[0] != "assistant", turns)), turns
 
 
-def _before_the_last_answer(turns: list[Row]) -> list[Row]:
+def _before_the_last_answer(turns: Conversation) -> Conversation:
     return turns[: max((at for at, turn in enumerate(turns) if turn["role"] == "assistant"), default=len(turns))]
 
 
-def _before_the_answer(row: Row) -> Any:
+def _before_the_answer(row: Row) -> list[int]:
     """The tokens before the first trained one, or all where there is no prompt."""
     masks = [np.array(row[name], bool) for name in ("completion_mask", "assistant_masks") if name in row]
     trained = np.array(row["labels"]) != IGNORED if "labels" in row else np.all(masks, axis=0)

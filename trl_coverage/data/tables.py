@@ -4,7 +4,6 @@ import csv
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from trl_coverage.core.limits import LONGEST_ROW
 from trl_coverage.errors import SetupError
@@ -12,6 +11,7 @@ from trl_coverage.errors import SetupError
 from .quoting import uses_quoting
 from .sources import suffix_of
 from .text import read_lines
+from .types import PlacedRow, Rows
 
 SEPARATORS = ",;\t"
 
@@ -20,20 +20,17 @@ class Cell(str):
     """Text from a CSV file, where a number can only be written as text."""
 
 
-def read_table(path: Path) -> Iterator[tuple[str, dict[str, Cell]]]:
+def read_table(path: Path) -> Rows:
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
     first = next((line for line in read_lines(path) if line.strip(f"{SEPARATORS} \n")), "")
     separator = max(SEPARATORS[::-1] if suffix_of(path) == ".tsv" else SEPARATORS, key=first.count)
     spaced = first.count(f"{separator} ") == first.count(separator) > 0  # typed as `prompt, completion`
     quoted = separator != "\t" or spaced or '"' in first or uses_quoting(path, first.count("\t"))
-    reader = csv.reader(
-        read_lines(path), delimiter=separator, skipinitialspace=spaced, strict=True, quotechar='"' if quoted else None
-    )
     header, header_at, width = list[str](), "", None
-    for where, cells in _numbered(reader, path):
+    for where, cells in _records(path, separator, spaced, quoted):
         if not any(cell.strip() for cell in cells):
             if len(cells) > 1 or cells == [""]:  # an empty row, and not a blank line
-                yield where, {}
+                yield PlacedRow(where, {})
         elif not header:
             header, header_at = _names(cells), where
         else:
@@ -45,10 +42,12 @@ def read_table(path: Path) -> Iterator[tuple[str, dict[str, Cell]]]:
                 )
             width = width or max(len(cells), len(header))
             _check_width(where, header, header_at, cells, width)
-            yield where, {name: Cell(cell) for name, cell in zip(header, cells, strict=False) if name}
+            yield PlacedRow(where, {name: Cell(cell) for name, cell in zip(header, cells, strict=False) if name})
 
 
-def _numbered(reader: Any, path: Path) -> Iterator[tuple[str, list[str]]]:
+def _records(path: Path, separator: str, spaced: bool, quoted: bool) -> Iterator[tuple[str, list[str]]]:
+    quote = '"' if quoted else None
+    reader = csv.reader(read_lines(path), delimiter=separator, skipinitialspace=spaced, strict=True, quotechar=quote)
     where = f"{path}, line 1"
     try:
         for cells in reader:

@@ -5,7 +5,6 @@ import zlib
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from trl_coverage.core.limits import LONGEST_ROW
 from trl_coverage.errors import SetupError
@@ -17,8 +16,7 @@ def is_zipped(path: Path) -> bool:
 
 def read_lines(path: Path, longest: int = LONGEST_ROW) -> Iterator[str]:
     """UTF-8, gzipped or not. A line break is the same text whichever system saved it."""
-    opener: Any = gzip.open if is_zipped(path) else open
-    number = 1
+    opener, number = gzip.open if is_zipped(path) else open, 1
     try:
         # A bad byte is kept until its line comes up, since the decoder reads ahead and could not name that line.
         with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:

@@ -1,15 +1,14 @@
 """Stored conversations, in the form that chat templates read. A `ValueError` continues a column's name."""
 
-import ast
 import json
 import re
-from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import TypeGuard, cast
 
-from .lists import QUOTED
+from pydantic import JsonValue
 
-Turn = dict[str, Any]
+from .literals import parsed
+from .types import Conversation, JsonObject, Turn
 
 REASONING = ("reasoning_content", "thinking", "reasoning")
 _ROLES = {
@@ -23,121 +22,111 @@ _WEIGHTS = ("weight", "loss", "train", "training")
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _BEGINS_AS_TURNS = re.compile(r"""\s*(\[\s*)?\{\s*["'](role|from|content|value)["']\s*:""")
 _NAMES_A_SPEAKER = re.compile(rf"""["'](role|from)["']\s*:\s*["']({"|".join(_ROLES)})["']""", re.IGNORECASE)
-# What NumPy's print of a list has and Python's has not, and the gap where it leaves out a comma.
-_NUMPY = re.compile(rf"({QUOTED.pattern})|array(?=\()|,\s*dtype=\w+|(?<=\}})(\s+)(?=\{{)")
 
 
-def is_conversation(value: Any) -> bool:
+def is_conversation(value: object) -> TypeGuard[Conversation]:
     return isinstance(value, list) and bool(value) and all(isinstance(m, dict) and "role" in m for m in value)
 
 
-def parsed(value: Any) -> Any:
-    """What a text holds as JSON, or as Python or NumPy prints it. Any other value is left as it is."""
-    if not isinstance(value, str):
-        return value
-    with suppress(ValueError, RecursionError):
-        return json.loads(value)
-    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return ast.literal_eval(_NUMPY.sub(lambda match: match[1] or "," * bool(match[2]), value.strip()))
-    raise ValueError(f"cannot be read: {value!r:.60}. Write it as JSON.")
-
-
-def turns_in_text(text: str) -> Any:
-    """The turns that a text spells out, or else the text."""
-    if not _NAMES_A_SPEAKER.search(text):
-        return text
-    if _BEGINS_AS_TURNS.match(text):
-        value = parsed(text)
-    else:
+def standard_turns(value: JsonValue, vision: bool = False) -> Conversation | None:
+    """From a turn, a list of turns or a text that spells them out. None for any other value."""
+    if isinstance(value, str) and _NAMES_A_SPEAKER.search(value):
         try:
-            value = parsed(text)
+            value = parsed(value)
         except ValueError:
-            return text
-    return value if _are_turns(value) else text
+            if _BEGINS_AS_TURNS.match(str(value)):  # else it is prose that quotes a turn
+                raise
+    items = value if isinstance(value, list) else [value]
+    turns = list(filter(_is_turn, items))
+    return [_standard_turn(turn, vision) for turn in turns] if turns and len(turns) == len(items) else None
 
 
-def standard_turns(value: Any, vision: bool = False) -> Any:
-    """A turn or a list of turns as a list of standard ones. Any other value is left as it is."""
-    if not _are_turns(value):
-        return value
-    return [_standard_turn(turn, vision) for turn in (value if isinstance(value, list) else [value])]
+def text_of(turn: Turn) -> str:
+    """Without its images."""
+    content = turn.get("content")
+    if isinstance(content, list):
+        return "\n".join(str(part.get("text") or "") for part in content if isinstance(part, dict))
+    return "" if content is None else str(content)
+
+
+def joined_text(content: str | list[JsonValue]) -> str:
+    """Of content that must be all text."""
+    return content if isinstance(content, str) else "".join(map(_text_of_part, content))
+
+
+def is_empty_answer(value: object) -> bool:
+    """Whether it is a blank text, or a conversation that ends in one from the assistant."""
+    if not is_conversation(value):
+        return isinstance(value, str) and not value.strip()
+    last = value[-1]
+    return last["role"] == "assistant" and not (text_of(last).strip() or any(map(last.get, ("tool_calls", *REASONING))))
 
 
 def is_untrained(turn: Turn) -> bool:
     return any(turn.get(key) == 0 for key in _WEIGHTS)
 
 
-def check_weights(turns: list[Turn]) -> None:
+def check_weights(turns: Conversation) -> None:
     for turn in turns:
         for key in _WEIGHTS:
             if turn.get(key, 1) not in (0, 1):
-                raise ValueError(f"has a turn with `{key}` {turn[key]!r}. Only 0 and 1 can be applied.")
+                raise ValueError(f"has a turn with `{key}` {turn.get(key)!r}. Only 0 and 1 can be applied.")
 
 
-def with_arguments_as_text(turns: Any) -> list[Turn]:
+def with_arguments_as_text(turns: Conversation) -> Conversation:
     """As OpenAI's API, and a few templates, want the arguments of a tool call."""
 
-    def as_text(call: Mapping[str, Any]) -> dict[str, Any]:
-        if "function" in call:
-            return {**call, "function": as_text(call["function"])}
-        arguments = call.get("arguments", {})
-        return {
-            **call,
-            "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False),
-        }
+    def as_text(call: JsonObject) -> JsonObject:
+        if isinstance(function := call.get("function"), dict):
+            return call | {"function": as_text(function)}
+        given = call.get("arguments", {})
+        return call | {"arguments": given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)}
 
     return [
         turn | {"tool_calls": [*map(as_text, turn["tool_calls"])]} if "tool_calls" in turn else turn for turn in turns
     ]
 
 
-def _are_turns(value: Any) -> bool:
-    def is_turn(item: Any) -> bool:
-        if not isinstance(item, dict):
-            return False
-        said = not {"content", "value", "tool_calls", "function_call"}.isdisjoint(item)
-        return said and isinstance(item.get("role") or item.get("from"), str)
-
-    return bool(value) and all(map(is_turn, value if isinstance(value, list) else [value]))
+def _is_turn(item: JsonValue) -> TypeGuard[JsonObject]:
+    if not isinstance(item, dict) or {"content", "value", "tool_calls", "function_call"}.isdisjoint(item):
+        return False
+    return isinstance(item.get("role") or item.get("from"), str)
 
 
-def _standard_turn(given: Mapping[str, Any], vision: bool) -> Turn:
-    turn = {key: value for key, value in given.items() if value is not None}
-    speaker = turn.pop("role", None) or turn.pop("from")
+def _standard_turn(given: JsonObject, vision: bool) -> Turn:
+    turn: JsonObject = {key: value for key, value in given.items() if value is not None}
+    speaker = str(turn.pop("role", None) or turn.pop("from"))
     role = _ROLES.get(speaker.strip().lower(), speaker)
+    if role == "user" and turn.keys().isdisjoint(("content", "value")):
+        raise ValueError("has a turn of the user's whose `content` is null.")
     content = turn.pop("content") if "content" in turn else turn.pop("value", "")
     calls = turn.pop("tool_calls", None) or turn.pop("function_call", None)
     if role == "function_call":
         role, calls, content = "assistant", content, ""
     if isinstance(content, list) and not vision:
-        content = _text_of(content, role)
+        is_result = role == "tool" and not all(isinstance(part, dict) and "type" in part for part in content)
+        content = content if is_result else joined_text(content)
     if calls:
-        turn["tool_calls"] = _standard_calls(parsed(calls), wrap="tool_calls" not in given)
-    return {"role": role, "content": content, **turn}
+        listed, wrap = parsed(calls), "tool_calls" not in given
+        turn["tool_calls"] = [_standard_call(call, wrap) for call in (listed if isinstance(listed, list) else [listed])]
+    return cast(Turn, {"role": role, "content": content, **turn})
 
 
-def _text_of(parts: list[Any], role: str) -> Any:
-    typed = [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
-    if role == "tool" and not all(isinstance(part, dict) and "type" in part for part in parts):
-        return parts  # the tool returned a list
-    for part in typed:
-        kind = part.get("type", "text") if isinstance(part, dict) else type(part).__name__
-        if kind not in _TEXT_PARTS or not isinstance(part.get("text"), str):
-            raise ValueError(f"has content of type `{kind}` with no text to use. Images need an `images` column.")
-    return "".join(part["text"] for part in typed)
+def _text_of_part(part: JsonValue) -> str:
+    if isinstance(part, str):
+        return part
+    kind, text = (part.get("type", "text"), part.get("text")) if isinstance(part, dict) else (type(part).__name__, None)
+    if kind not in _TEXT_PARTS or not isinstance(text, str):
+        raise ValueError(f"has content of type `{kind}` with no text to use. Images need an `images` column.")
+    return text
 
 
-def _standard_calls(calls: Any, wrap: bool) -> list[dict[str, Any]]:
-    standard = []
-    for call in calls if isinstance(calls, list) else [calls]:
-        function = call.get("function", call) if isinstance(call, dict) else None
-        if not isinstance(function, dict):
-            raise ValueError(f"has a tool call that is no object: {call!r:.60}.")
-        if isinstance(text := function.get("arguments"), str):  # as OpenAI's API gives them
-            with suppress(ValueError):
-                function = function | {"arguments": json.loads(text or "{}")}
-        if "function" in call:
-            standard.append(call | {"function": function})
-        else:
-            standard.append({"type": "function", "function": function} if wrap else function)
-    return standard
+def _standard_call(call: JsonValue, wrap: bool) -> JsonObject:
+    if not isinstance(call, dict) or not isinstance(function := call.get("function", call), dict):
+        raise ValueError(f"has a tool call that is no object: {call!r:.60}.")
+    if isinstance(text := function.get("arguments"), str):  # as OpenAI's API gives them
+        with suppress(ValueError):
+            function = function | {"arguments": json.loads(text or "{}")}
+    if "function" in call:
+        return call | {"function": function}
+    return {"type": "function", "function": function} if wrap else function

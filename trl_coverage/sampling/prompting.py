@@ -10,7 +10,9 @@ from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 
 from trl_coverage.core.prompt_format import PromptFormat
-from trl_coverage.data.prompts import Content, Prompt
+from trl_coverage.data.prompts import Prompt
+from trl_coverage.data.turns import text_of
+from trl_coverage.data.types import Content
 from trl_coverage.errors import SetupError
 
 _HOW = {"chat": "through its chat template", "text": "as plain text", None: "as they are typed"}
@@ -66,7 +68,7 @@ def in_format(prompt: Prompt, target: PromptFormat | None) -> Prompt:
             "It needs `prompt_format: chat`, and a model with a chat template."
         )
     seen, typed = copy(prompt), prompt.content
-    seen.content = [{"role": "user", "content": typed}] if isinstance(typed, str) else typed[0]["content"]
+    seen.content = [{"role": "user", "content": typed}] if isinstance(typed, str) else text_of(typed[0])
     return seen
 
 

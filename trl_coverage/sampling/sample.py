@@ -6,7 +6,7 @@ from typing import TypeVar
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from trl_coverage.data.prompts import Content
+from trl_coverage.data.types import Content
 from trl_coverage.errors import refuse
 
 from .grid import grid_problems, total_problems

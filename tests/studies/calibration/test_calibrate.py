@@ -23,7 +23,8 @@ from tests.support.sweeps import lines
 from tests.support.wandb_file import offline_runs
 from trl_coverage import CalibrationConfig, calibrate, load_calibrated, sample
 from trl_coverage.cli.main import main
-from trl_coverage.data.prompts import gather_prompts, numbered
+from trl_coverage.data.files import numbered
+from trl_coverage.data.prompts import gather_prompts
 from trl_coverage.errors import SetupError
 from trl_coverage.sampling.local import sampler
 from trl_coverage.studies.calibration.fitting import gold_tokens

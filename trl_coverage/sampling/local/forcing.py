@@ -8,7 +8,8 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from trl_coverage.core.models import tokenizer_of
 from trl_coverage.core.modes import in_mode
-from trl_coverage.data.prompts import Content, Prompt
+from trl_coverage.data.prompts import Prompt
+from trl_coverage.data.types import Content
 from trl_coverage.errors import SetupError, refuse
 from trl_coverage.sampling.prompting import as_prompts
 from trl_coverage.sampling.spelling import Spelling

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from trl_coverage.core.model_version import commit_of
-from trl_coverage.data.prompts import Content, Prompt
+from trl_coverage.data.prompts import Prompt
+from trl_coverage.data.types import Content
 from trl_coverage.errors import SetupError
 from trl_coverage.sampling.local.sampler import LocalSampler
 from trl_coverage.sampling.saved_model import LoadingKeys, SavedModel

@@ -3,7 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
-from trl_coverage.data.prompts import Content
+from trl_coverage.data.turns import text_of
+from trl_coverage.data.types import Content, Conversation, Turn
 from trl_coverage.errors import SetupError
 
 PLACEHOLDER = "{prompt}"
@@ -25,7 +26,7 @@ class Prompting:
             shown = [
                 turn
                 for example, answer in self.examples
-                for turn in [*self._turns(example), {"role": "assistant", "content": answer.strip()}]
+                for turn in [*self._turns(example), Turn(role="assistant", content=answer.strip())]
                 if turn["role"] != "system"
             ]
             return [*turns[:system], *shown, *turns[system:]]
@@ -35,9 +36,9 @@ class Prompting:
     def fill(self, text: str) -> str:
         return self.template.replace(PLACEHOLDER, text)
 
-    def _turns(self, content: Content) -> list[dict]:
-        *earlier, last = [{"role": "user", "content": content}] if isinstance(content, str) else content
-        return [*earlier, last | {"content": self.fill(_text_of(last))}]
+    def _turns(self, content: Content) -> Conversation:
+        *earlier, last = [Turn(role="user", content=content)] if isinstance(content, str) else content
+        return [*earlier, last | {"content": self.fill(text_of(last))}]
 
 
 def as_text(content: Content) -> str:
@@ -45,20 +46,15 @@ def as_text(content: Content) -> str:
         return content
     if [turn["role"] for turn in content] != ["user"]:
         raise SetupError("This calibration is on text prompts, and does not hold for a conversation.")
-    return _text_of(content[0])
+    return text_of(content[0])
 
 
 def bare_question(content: Content) -> str:
     """The question without its passage, which would drown the answers."""
-    text = content if isinstance(content, str) else _text_of(content[-1])
+    text = content if isinstance(content, str) else text_of(content[-1])
     lines = [part.strip() for line in text.splitlines() for part in _BEFORE_LABEL.split(line) if part.strip()]
     telling = [line for line in lines if not line.endswith(":")] or [text]
     asking = [line for line in telling if line.endswith("?")]
     labelled = [line for line in telling if _LABEL.match(line)]
     found = telling[-1] if telling[-1].endswith("?") else (labelled or asking or telling)[-1]
     return _LABEL.sub("", found)[-LONGEST_QUESTION:]
-
-
-def _text_of(message: dict) -> str:
-    content = message.get("content") or ""
-    return content if isinstance(content, str) else "\n".join(part.get("text") or "" for part in content)

@@ -11,9 +11,9 @@ from trl.chat_template_utils import get_training_chat_template
 
 from trl_coverage.data.columns import ROW_WEIGHTS, ColumnSpec, preference_columns, sft_columns
 from trl_coverage.data.hub import PLACE, placed_rows
-from trl_coverage.data.layouts import Row
 from trl_coverage.data.loading import Data, standardised
 from trl_coverage.data.turns import is_conversation, with_arguments_as_text
+from trl_coverage.data.types import Row
 from trl_coverage.errors import SetupError
 
 from .length_report import report_preference_lengths, report_sft_lengths

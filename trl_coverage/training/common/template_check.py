@@ -11,8 +11,10 @@ from transformers import PreTrainedTokenizerBase, ProcessorMixin
 from trl.data_utils import prepare_multimodal_messages
 
 from trl_coverage.core.terminal import warn_once
-from trl_coverage.data.layouts import RESPONSES, Row
-from trl_coverage.data.turns import REASONING, Turn, is_conversation, parsed, with_arguments_as_text
+from trl_coverage.data.layouts import RESPONSES
+from trl_coverage.data.literals import parsed
+from trl_coverage.data.turns import REASONING, is_conversation, with_arguments_as_text
+from trl_coverage.data.types import JsonObject, Row, Turn
 from trl_coverage.errors import SetupError
 
 REJECTIONS = (TemplateError, TypeError, ValueError, LookupError, AttributeError)
@@ -41,7 +43,7 @@ class Template:
 
     def needs_arguments_as_text(self) -> bool:
         """Whether it takes a tool call's arguments only as JSON text, as DeepSeek-V3's does."""
-        call = {"type": "function", "function": {"name": "f", "arguments": {}}}
+        call: JsonObject = {"type": "function", "function": {"name": "f", "arguments": {}}}
         turns: list[Turn] = [
             {"role": "user", "content": "a"},
             {"role": "assistant", "content": "", "tool_calls": [call]},

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 
 from trl_coverage.data.hub import PLACE
-from trl_coverage.data.layouts import Row
-from trl_coverage.data.turns import Turn, is_untrained
+from trl_coverage.data.turns import is_untrained
+from trl_coverage.data.types import Row, Turn
 from trl_coverage.errors import SetupError
 from trl_coverage.objectives.tokens import IGNORED
 

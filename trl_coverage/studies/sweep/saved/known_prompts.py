@@ -51,4 +51,4 @@ def _bare_text(prompt: Prompt) -> str:
     if isinstance(prompt.content, str):
         return prompt.content
     first, *others = prompt.content
-    return first["content"] if not others and isinstance(first.get("content"), str) else ""
+    return text if not others and isinstance(text := first.get("content"), str) else ""

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from trl_coverage.core.limits import MOST_SAMPLES, MOST_TEMPERATURES
-from trl_coverage.data.files import Rows, read_rows
+from trl_coverage.data.files import read_rows
 from trl_coverage.data.names import find_column, plain_name
 from trl_coverage.data.prompts import ANSWER_COLUMNS, Prompt, gather_prompts, read_prompt
 from trl_coverage.data.sources import name_of
+from trl_coverage.data.types import PlacedRow, Rows
 from trl_coverage.errors import SetupError
 from trl_coverage.sampling.index import LooseSample, SampleIndex
 from trl_coverage.sampling.replies import is_broken_off
@@ -143,7 +144,7 @@ class _Reader:
                 self._note_header(row, where)
             else:
                 samples = self.harness.samples_in(row, where) if is_logged(row) else samples_in(row, where, taken)
-                yield from ((where, sample) for sample in samples)
+                yield from (PlacedRow(where, sample) for sample in samples)
 
     def _prompt_of(self, row: Row, where: str, stored: bool) -> tuple[Prompt | None, object]:
         """With the temperature that a batch job asked for. None for a stored prompt that is no longer wanted."""
@@ -207,7 +208,7 @@ def _evaluation_prompts(config: SweepConfig) -> KnownPrompts | None:
 
 
 def _prompts_of(rows: Rows, renamed: Mapping[str, str]) -> list[Prompt]:
-    return gather_prompts(((where, request_as_prompt(row)) for where, row in rows), renamed)
+    return gather_prompts((PlacedRow(where, request_as_prompt(row)) for where, row in rows), renamed)
 
 
 def _holds_requests(path: Path) -> bool:
