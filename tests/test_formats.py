@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, TrainerState
 import trl_coverage
 from trl_coverage import CalibrationConfig, calibrate, load_calibrated
 from trl_coverage.cli.main import main
-from trl_coverage.cli.run_folder import RECORD
+from trl_coverage.cli.run_folder import RUN_FILE
 from trl_coverage.cli.sft import JOB
 from trl_coverage.cli.training import read_training_recipe
 from trl_coverage.core.records import RecordFile
@@ -82,7 +82,7 @@ def test_a_training_runs_state_record_and_recipe():
     states = {name: TrainerState.load_from_json(f"{name}/trainer_state.json") for name in ("sft", "dpo")}
     assert restore(states["dpo"], "drift") == {"num_pairs": 8, "last_step": 2, "probes_below": 0, "alerted": False}
     assert [len(step) for step in restore(states["sft"], "truncation")["steps"]] == [4, 4]
-    assert RECORD.read(Path("sft/run.json"))["finished"]
+    assert RUN_FILE.read(Path("sft")).finished
     recipe = read_training_recipe(JOB, ["--config", "sft/resolved_recipe.yaml"])
     assert recipe.problems == [] and recipe.build(JOB.config).loss_type == "truncr"
 

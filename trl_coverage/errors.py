@@ -29,12 +29,13 @@ class TrainingError(RuntimeError):
 class Interrupted(KeyboardInterrupt, SystemExit):
     """SIGTERM or Ctrl-C. Uncaught, it ends the program with the shell's status for that signal, and no traceback."""
 
-    def __init__(self, number: int, checkpoint: Path | None = None) -> None:
+    def __init__(self, number: int, checkpoint: Path | None = None, resumable: bool = True) -> None:
         super().__init__()
-        self.number, self.checkpoint, self.code = number, checkpoint, 128 + number
+        self.number, self.checkpoint, self.resumable, self.code = number, checkpoint, resumable, 128 + number
 
     def __str__(self) -> str:
-        saved = f" The run is unfinished. It is saved in {self.checkpoint}, and `resume_from_checkpoint` carries on."
+        then = "and `resume_from_checkpoint` carries on" if self.resumable else "from whose weights a new run can start"
+        saved = f" The run is unfinished. It is saved in {self.checkpoint}, {then}."
         return f"Interrupted by {signal.Signals(self.number).name}.{saved if self.checkpoint else ''}"
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from trl_coverage.cli.demo_task import END, PROMPT, TOKENS_PER_SAMPLE, Multiplication
+from trl_coverage.demo.task import END, PROMPT, TOKENS_PER_SAMPLE, Multiplication
 
 from .coverage import Task, compare, fit, grid, sweep
 from .size import sized

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from trl_coverage.cli.demo import Size, demonstrate
-from trl_coverage.cli.demo_task import Multiplication
 from trl_coverage.cli.main import main
+from trl_coverage.demo.run import Size, demonstrate
+from trl_coverage.demo.task import Multiplication
 
 
 def test_the_multiplication_task():

@@ -1,47 +1,11 @@
 """`trl-coverage demo`: train on the multiplication task, branch into three objectives, sweep each and compare."""
 
 import argparse
-import json
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from datasets import Dataset
-from transformers.utils.logging import disable_progress_bar
-
-from trl_coverage.core.output_folder import OutputFolder
-from trl_coverage.core.run_files import MODEL_FILES
-from trl_coverage.core.signals import never_deferring
-from trl_coverage.errors import SetupError
-from trl_coverage.report.to_folder import refuse_report_clashes, write_report
-from trl_coverage.report.to_terminal import print_report
-from trl_coverage.studies.compare.report import build_report
-from trl_coverage.studies.compare.runs import read_runs
-from trl_coverage.studies.sweep.analyses import PICTURES
-from trl_coverage.studies.sweep.config import SweepConfig
-from trl_coverage.studies.sweep.run import run_sweep
-from trl_coverage.studies.sweep.types import SWEEP_FILE
-from trl_coverage.training.sft.config import CoverageSFTConfig
-from trl_coverage.training.sft.trainer import CoverageSFTTrainer
-
-from .demo_task import END, PROMPT, TOKENS_PER_SAMPLE, Multiplication
-
-BRANCHES: dict[str, dict[str, Any]] = {
-    "NLL": {"loss_type": "nll"},
-    "TruncR": {"loss_type": "truncr", "trunc_fraction": 0.75, "trunc_window": 1024},
-    "c-Div": {"loss_type": "c_div", "c_div_alpha": 2.0, "max_token_weight": None},
-}
-MIN_PRECISION = 0.95
-_MARKER = "references.jsonl"
-
-
-@dataclass(frozen=True)
-class Size:
-    rows: int = 30_000
-    shared_steps: int = 900
-    branch_steps: int = 300
-    budget: int = 1000
-    temperatures: tuple[float, ...] = (0.4, 0.6, 0.8, 1.0, 1.25, 1.5, 1.75, 2.0, 2.5)
+from trl_coverage.core.keys import count_problems
+from trl_coverage.demo.run import Size, demonstrate
+from trl_coverage.errors import SetupError, refuse
 
 
 def run(argv: list[str]) -> None:
@@ -50,79 +14,10 @@ def run(argv: list[str]) -> None:
     parser.add_argument("--seed", type=int, default=0, help="Seeds the data, the weights and the samples.")
     parser.add_argument("--overwrite_output_dir", action="store_true", help="Replace a finished demo in that folder.")
     options = parser.parse_args(argv)
+    refuse(count_problems("--seed", options.seed, least=0))
     if (options.output_dir / "report.html").exists() and not options.overwrite_output_dir:
         raise SetupError(
             f"{options.output_dir} holds a finished run: open its report.html. To run again, choose another "
             "`--output_dir`, or add `--overwrite_output_dir`."
         )
     demonstrate(options.output_dir, options.seed, Size())
-
-
-def demonstrate(folder: Path, seed: int, size: Size) -> None:
-    output = OutputFolder(folder, "demo")
-    with output.locked():
-        if not output.own(_MARKER) and output.foreign("[!.]*"):
-            raise SetupError(f"{folder} is neither empty nor an earlier demo. Choose another `--output_dir`.")
-        refuse_report_clashes(folder, PICTURES)
-        for name in ("start", *BRANCHES):
-            OutputFolder(folder / "models" / name, "training").refuse_clashes(*MODEL_FILES)
-            OutputFolder(folder / "sweeps" / name, "study").refuse_clashes(SWEEP_FILE.name, "generation_config.json")
-        _demonstrate(output, seed, size)
-
-
-def _demonstrate(output: OutputFolder, seed: int, size: Size) -> None:
-    folder = output.path
-    disable_progress_bar()
-    task = Multiplication()
-    equations, tokenizer = task.draw(size.rows, seed), task.tokenizer()
-    tokens = tokenizer([f"{PROMPT}{equation}{END}" for equation in equations])["input_ids"]
-    data = Dataset.from_dict({"input_ids": tokens})
-    output.write(_MARKER, json.dumps(task.references()) + "\n")
-    print(
-        f"The task: write any of {len(task.equations())} equations, such as {equations[0]} (modulo 97). "
-        f"Those with a first operand above {task.common[-1]} are only {task.rare_share:.0%} of the training data."
-    )
-
-    def train(model: Any, name: str, steps: int, **settings: Any) -> str:
-        print(f"\nTraining {name} for {steps} steps", flush=True)
-        args = CoverageSFTConfig(
-            output_dir=str(folder / "models" / name),
-            max_steps=steps,
-            per_device_train_batch_size=256,
-            seed=seed,
-            use_cpu=True,  # the model is too small for an accelerator to help
-            bf16=False,
-            activation_checkpointing=False,
-            dataset_kwargs={"skip_prepare_dataset": True},
-            save_strategy="no",
-            logging_strategy="no",
-            **settings,
-        )
-        trainer = CoverageSFTTrainer(model, args=args, train_dataset=data, processing_class=tokenizer)
-        with never_deferring():  # the demo starts over, and has no use for a checkpoint
-            trainer.train()
-        trainer.save_model()
-        return args.output_dir
-
-    start = train(task.model(seed), "start", size.shared_steps, learning_rate=3e-3, lr_scheduler_type="constant")
-    for name, objective in BRANCHES.items():
-        sweep = SweepConfig(
-            model_name_or_path=train(start, name, size.branch_steps, learning_rate=1e-3, **objective),
-            output_dir=str(folder / "sweeps" / name),
-            eval_file=str(folder / _MARKER),
-            temperatures=list(size.temperatures),
-            num_samples=size.budget,
-            max_new_tokens=TOKENS_PER_SAMPLE,
-            min_precision=MIN_PRECISION,
-            recall_ceiling=task.ceiling(equations, size.budget),
-            batch_size=2000,
-            seed=seed,
-            overwrite_output_dir=True,
-        )
-        run_sweep(sweep)
-
-    report = build_report(read_runs([folder / "sweeps" / name for name in BRANCHES]))
-    page = write_report(report, folder)
-    print_report(report)
-    print(f"Recall ceiling: {sweep.recall_ceiling:.1%}, from drawing evenly among the equations seen in training.")
-    print(f"Report: {page}")

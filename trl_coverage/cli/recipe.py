@@ -9,7 +9,7 @@ from typing import Any, NoReturn, TypeVar, get_args, get_type_hints
 
 from trl import TrlParser
 
-from trl_coverage.core.fields import own_fields
+from trl_coverage.core.keys import own_fields
 from trl_coverage.errors import SetupError
 
 from .field_types import convert

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import BaseModel
+from pydantic import Field
 from transformers import TrainerCallback
 
 from trl_coverage.compat.swapping import swapped
 from trl_coverage.core.output_folder import OutputFolder
+from trl_coverage.core.records import Record, RecordFile
 from trl_coverage.core.run_files import (
     CARD,
     MODEL_FILES,
@@ -37,8 +38,6 @@ from trl_coverage.training.common.safeguards import writing
 
 from .recipe import Recipe
 
-RECORD = Format("trl_coverage.run", 1)
-
 _LENGTHS = ("max_steps", "num_train_epochs")  # a finished run can be made longer
 _LAYOUT = ("per_device_train_batch_size", "gradient_accumulation_steps")  # the trainer judges these
 # The beginnings of keys that say how a run is watched, stored or spread over machines.
@@ -52,24 +51,27 @@ _PACKAGES = {"trl-coverage", "trl", "transformers", "peft", "accelerate", "datas
 _EXTRAS = {"deepspeed", "bitsandbytes"}
 
 
-class Resume(BaseModel):
+class Resume(Record):
     """Up to this step, the run had other values for some keys than its recipe has now."""
 
     step: int
     earlier: dict[str, float]
 
 
-class Record(BaseModel):
+class RunRecord(Record):
     """The contents of `run.json`. The defaults stand for what an older one lacks."""
 
     python: str = ""
-    packages: dict[str, str] = {}
+    packages: dict[str, str] = Field(default_factory=dict)
     train_file_sha256: str | None = None
     wandb_id: str | None = None
     finished: bool = True
     split_by_row: bool = True  # `test_split_size` held out rows, and not whole prompts
     extends_a_model: bool = False  # the folder's model and recipe are still those of the finished, shorter run
-    resumes: list[Resume] = []
+    resumes: list[Resume] = Field(default_factory=list)
+
+
+RUN_FILE = RecordFile(RECORD_NAME, Format("trl_coverage.run", 1), RunRecord)
 
 
 def output_of(recipe: Recipe) -> OutputFolder:
@@ -95,8 +97,7 @@ class RunFolder(TrainerCallback):
             self._check_checkpoint(self.checkpoint, is_adapter=recipe["use_peft"] or len(needed_models) > 1)
 
         source = self.checkpoint.resolve().parent if self.checkpoint else self.path
-        stored = RECORD.read(source / RECORD_NAME) if resume else None
-        earlier = Record(**stored) if stored else Record(split_by_row=False)
+        earlier = (RUN_FILE.read(source / RECORD_NAME) if resume else None) or RunRecord(split_by_row=False)
         self._in_place = self.checkpoint is not None and source == self.path.resolve()
         self._step = (self.checkpoint and step_of(self.checkpoint)) or 0
         has_weights = bool(self.output.own(*WEIGHT_FILES))
@@ -104,11 +105,15 @@ class RunFolder(TrainerCallback):
         starts_over = resume is True and not earlier.finished and not has_model
         self._refuse_replacing(has_weights and not self._in_place and not starts_over, starts_over)
 
-        self.record = Record(train_file_sha256=self._file_digest(), split_by_row=False, finished=False)
+        self.record = RunRecord(
+            train_file_sha256=self._file_digest(),
+            wandb_id=earlier.wandb_id if self._in_place else None,
+            finished=False,
+            split_by_row=self.checkpoint is not None and earlier.split_by_row,
+            extends_a_model=self._in_place and has_model and not self._complete_ones_replaced(),
+            resumes=earlier.resumes if self.checkpoint else [],
+        )
         if self.checkpoint:
-            self.record.split_by_row, self.record.resumes = earlier.split_by_row, earlier.resumes
-            self.record.wandb_id = earlier.wandb_id if self._in_place else None
-            self.record.extends_a_model = self._in_place and has_model and not self._complete_ones_replaced()
             self._compare_with(source / RECIPE_NAME, earlier)
 
     def on_train_begin(self, args: Any, *_: Any, **__: Any) -> None:
@@ -163,7 +168,7 @@ class RunFolder(TrainerCallback):
             CARD, RECIPE_NAME, RECORD_NAME, *MODEL_FILES, *later, inputs=filter(None, [template])
         )
 
-    def _compare_with(self, recipe_file: Path, earlier: Record) -> None:
+    def _compare_with(self, recipe_file: Path, earlier: RunRecord) -> None:
         """A checkpoint's weights were trained with its recipe, and its optimizer would ignore a new one."""
         before: dict[str, Any] = public_settings(
             yaml.safe_load(recipe_file.read_bytes()) if recipe_file.is_file() else {}
@@ -183,7 +188,7 @@ class RunFolder(TrainerCallback):
             ):
                 yield changed(f"`{key}`", was, now[key])
 
-    def _edits(self, earlier: Record) -> Iterator[str]:
+    def _edits(self, earlier: RunRecord) -> Iterator[str]:
         """The trainer has no digest of the data of a run that release 0.1.0 began."""
         if earlier.split_by_row and earlier.train_file_sha256 not in (None, self.record.train_file_sha256):
             yield f"{self.recipe['train_file']} has changed since the run being resumed began. {ADVICE}"
@@ -202,7 +207,7 @@ class RunFolder(TrainerCallback):
     def _write_record(self) -> None:
         versions = {each.name: each.version for each in distributions() if each.name in _PACKAGES | _EXTRAS}
         self.record.python, self.record.packages = platform.python_version(), dict(sorted(versions.items()))
-        self.output.write(RECORD_NAME, RECORD.text(self.record.model_dump()))
+        self.output.write(RECORD_NAME, RUN_FILE.text(self.record))
 
     def _check_checkpoint(self, checkpoint: Path, is_adapter: bool) -> None:
         refuse(resume_problems(checkpoint, bool(self.recipe.values.get("sync_ref_model"))))

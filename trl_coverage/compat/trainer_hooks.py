@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
-from trl_coverage.core.fields import is_ours, own_fields
+from trl_coverage.core.keys import is_ours, own_fields
 from trl_coverage.core.secrets import public_settings
 
 from .swapping import swapped

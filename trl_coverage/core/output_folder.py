@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import BinaryIO
@@ -14,12 +14,19 @@ from filelock import FileLock, Timeout
 
 from trl_coverage.errors import SetupError, is_disk_full, refuse
 
-from .run_files import Entry, Writer, recognise
+from .records import Record, RecordFile
+from .run_files import Entry, RunKind, recognise
 from .storage import Format, quick_digest_of, replacing, write_whole
 from .terminal import printable
 
-MANIFEST_NAME, MANIFEST = ".trl_coverage.json", Format("trl_coverage.manifest", 1)
-LOCK_NAME, DRAFT_NAME, ASIDE_NAME = ".trl_coverage.lock", ".saving", "set_aside"
+MANIFEST_NAME, LOCK_NAME, DRAFT_NAME, ASIDE_NAME = ".trl_coverage.json", ".trl_coverage.lock", ".saving", "set_aside"
+
+
+class Manifest(Record):
+    files: dict[str, Entry]
+
+
+MANIFEST = RecordFile(MANIFEST_NAME, Format("trl_coverage.manifest", 1), Manifest)
 
 
 @dataclass(frozen=True)
@@ -27,7 +34,7 @@ class OutputFolder:
     """Files are named relative to `path`. Each is on the manifest before it is in place, so a kill orphans none."""
 
     path: Path
-    writer: Writer
+    writer: RunKind
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -159,13 +166,12 @@ class OutputFolder:
         return list(dict.fromkeys(file.relative_to(self.path).as_posix() for file in found))
 
     def _entries(self) -> dict[str, Entry]:
-        manifest = MANIFEST.read(self.path / MANIFEST_NAME)
-        if manifest is None:
-            return recognise(self.path)
-        return {name: Entry(**each | {"digests": tuple(each["digests"])}) for name, each in manifest["files"].items()}
+        if manifest := MANIFEST.read(self.path / MANIFEST_NAME):
+            return manifest.files
+        return {path.relative_to(self.path).as_posix(): entry for path, entry in recognise(self.path)}
 
-    def _record(self, entries: Mapping[str, Entry]) -> None:
-        MANIFEST.write(self.path / MANIFEST_NAME, {"files": {name: asdict(each) for name, each in entries.items()}})
+    def _record(self, entries: dict[str, Entry]) -> None:
+        MANIFEST.write(self.path, Manifest(files=entries))
 
 
 def _tidy(lock: Path, folder_is_new: bool) -> None:

@@ -2,17 +2,26 @@
 
 from pathlib import Path
 
+from pydantic import Field
 from transformers.utils import cached_file
 
+from .records import Record, RecordFile
 from .storage import Format
 
 PROMPT_FORMATS = ("chat", "text")
 PromptFormat = str  # one of those
-FORMAT_FILE, FORMAT_RECORD = "prompt_format.json", Format("trl_coverage.prompt_format", 1)
+FORMAT_FILE = "prompt_format.json"
+
+
+class _TrainedOn(Record):
+    prompt_format: PromptFormat = Field(pattern=f"^({'|'.join(PROMPT_FORMATS)})$")
+
+
+_RECORD = RecordFile(FORMAT_FILE, Format("trl_coverage.prompt_format", 1), _TrainedOn)
 
 
 def record_format(folder: Path, trained_on: PromptFormat) -> None:
-    FORMAT_RECORD.write(folder / FORMAT_FILE, {"prompt_format": trained_on})
+    _RECORD.write(folder, _TrainedOn(prompt_format=trained_on))
 
 
 def recorded_format(name: str, revision: str | None) -> PromptFormat | None:
@@ -21,4 +30,4 @@ def recorded_format(name: str, revision: str | None) -> PromptFormat | None:
         path = Path(cached_file(name, FORMAT_FILE, revision=revision))
     except (OSError, TypeError):  # there is none
         return None
-    return (FORMAT_RECORD.read(path) or {})["prompt_format"]
+    return record.prompt_format if (record := _RECORD.read(path)) else None

@@ -1,14 +1,15 @@
-"""Typed results, and the one place where they become JSON and come back."""
+"""Typed results and records, and the one place where they become JSON and come back."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from trl_coverage.errors import SetupError
 
-from .storage import Format
+from .storage import Format, read_json, write_whole
 
 
 class Record(BaseModel):
@@ -16,7 +17,7 @@ class Record(BaseModel):
 
     model_config = ConfigDict(extra="allow")
 
-    def as_json(self) -> dict:
+    def as_json(self) -> dict[str, Any]:
         return self.model_dump(exclude_unset=True)
 
 
@@ -30,13 +31,17 @@ class RecordFile(Generic[R]):
     kind: type[R]
 
     def text(self, record: R) -> str:
-        return self.form.text(record.as_json())
+        return json.dumps(self.form.stamped(record.as_json()), indent=1) + "\n"
+
+    def write(self, folder: Path, record: R) -> None:
+        write_whole(folder / self.name, self.text(record))
 
     def read(self, path: Path) -> R | None:
         """From the file, or the folder that holds it. None where there is none."""
         path = path / self.name if path.is_dir() else path
-        if (content := self.form.read(path)) is None:
+        if (content := read_json(path)) is None:
             return None
+        self.form.check(path, content)
         try:
             return self.kind.model_validate({k: v for k, v in content.items() if k not in ("format", "version")})
         except ValidationError as error:

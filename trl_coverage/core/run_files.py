@@ -9,7 +9,7 @@ from typing import Literal
 
 from .prompt_format import FORMAT_FILE
 
-Writer = Literal["training", "study", "report", "demo"]
+RunKind = Literal["training", "study", "report", "demo"]
 
 CARD, RECIPE_NAME, RECORD_NAME, STATE_FILE = "README.md", "resolved_recipe.yaml", "run.json", "trainer_state.json"
 WEIGHT_FILES = (
@@ -30,7 +30,7 @@ _CHECKPOINT_FILES = (
     *("zero_to_fp32.py", "global_step*/*", "pytorch_model_fsdp*.bin", "pytorch_model_fsdp_?/*", "optimizer_?/*"),
     *("vocab.json", "vocab.txt", "merges.txt", ".tmp??????"),  # the last is safetensors' draft
 )
-_STAMPED: dict[Writer, tuple[str, ...]] = {
+_STAMPED: dict[RunKind, tuple[str, ...]] = {
     "training": (RECORD_NAME,),
     "study": ("sweep.json", "calibration_study.json", "calibration.json", "features.jsonl"),
     "report": ("results.json",),
@@ -41,16 +41,13 @@ _STAMPED: dict[Writer, tuple[str, ...]] = {
 class Entry:
     """What a manifest knows of one file, or of a whole folder while a run writes it."""
 
-    writer: Writer
+    writer: RunKind
     digests: tuple[str, ...] = ()  # of what was written; with none, the name is enough
     unsure: bool = False  # the user may have edited it, so it is set aside and never deleted
 
 
-def recognise(folder: Path) -> dict[str, Entry]:
-    return {path.relative_to(folder).as_posix(): entry for path, entry in _recognised(folder)}
-
-
-def _recognised(folder: Path) -> Iterator[tuple[Path, Entry]]:
+def recognise(folder: Path) -> Iterator[tuple[Path, Entry]]:
+    """What the folder's manifest would have said. Some of these paths may not exist."""
     for writer, names in _STAMPED.items():
         yield from ((folder / name, Entry(writer)) for name in names if _is_stamped(folder / name))
     if _is_stamped(folder / "sweep.json"):

@@ -65,22 +65,11 @@ class Format:
     name: str
     version: int
 
-    def stamped(self, content: Mapping[str, Any]) -> dict[str, Any]:
+    def stamped(self, content: Mapping[str, object]) -> dict[str, Any]:
         return {"format": self.name, "version": self.version, **content}
 
-    def check(self, path: Path, content: Any) -> None:
+    def check(self, path: Path, content: object) -> None:
         if not isinstance(content, dict) or content.get("format") != self.name:
             raise SetupError(f"{path} was not written by trl-coverage: its `format` is not {self.name}.")
-        if content["version"] > self.version:
-            raise SetupError(f"{path} has format {content['version']}. Upgrade trl-coverage to read it.")
-
-    def text(self, content: Mapping[str, Any]) -> str:
-        return json.dumps(self.stamped(content), indent=1) + "\n"
-
-    def write(self, path: Path, content: Mapping[str, Any]) -> None:
-        write_whole(path, self.text(content))
-
-    def read(self, path: Path) -> dict[str, Any] | None:
-        if (content := read_json(path)) is not None:
-            self.check(path, content)
-        return content
+        if (version := content.get("version")) not in range(1, self.version + 1):
+            raise SetupError(f"{path} has format {version}. Upgrade trl-coverage to read it.")

@@ -14,7 +14,7 @@ from transformers.trainer_utils import has_length
 
 from trl_coverage.compat.swapping import swapped
 from trl_coverage.compat.trainer_hooks import TrainerHooks, save_checkpoint_now
-from trl_coverage.core.fields import own_fields
+from trl_coverage.core.keys import own_fields
 from trl_coverage.core.output_folder import OutputFolder
 from trl_coverage.core.prompt_format import PromptFormat
 from trl_coverage.core.ranks import held_by_first_rank, on_first_rank
@@ -128,7 +128,7 @@ class Safeguards(OwnFiles, TrainerHooks):
             with held_by_first_rank(self._output.locked()) if trial is None else nullcontext():
                 save_checkpoint_now(self, trial)
         assert self._latest is not None
-        stop = Interrupted(number, checkpoint=self._latest[1])
+        stop = Interrupted(number, self._latest[1], resumable=not getattr(self.args, "sync_ref_model", False))
         self.accelerator.print(f"\n{stop}", file=sys.stderr, flush=True)
         self.accelerator.wait_for_everyone()  # a launcher kills the others once one has ended
         raise stop

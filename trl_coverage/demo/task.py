@@ -5,9 +5,9 @@ Validity is exact and the valid set is known, so precision and recall need no mo
 
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
 
 import numpy as np
+from pydantic import JsonValue
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast, set_seed
 
@@ -31,7 +31,7 @@ class Multiplication:
         chances = np.where(is_common, (1 - self.rare_share) / is_common.sum(), self.rare_share / (~is_common).sum())
         return np.random.default_rng(seed).choice(self.equations(), size=count, p=chances).tolist()
 
-    def references(self) -> dict[str, Any]:
+    def references(self) -> dict[str, JsonValue]:
         """The one evaluation row: every valid equation counts equally."""
         return {"prompt": PROMPT, "clusters": [{"count": 1, "answers": [each]} for each in self.equations()]}
 
