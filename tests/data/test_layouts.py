@@ -1,21 +1,18 @@
 """Each layout gives the rows of its clean form, from a file, a named data set, a stream and Python."""
 
 import json
-from pathlib import Path
 
 import pandas as pd
 import pytest
-from datasets import Dataset, DatasetDict
+from datasets import Dataset
 
 from tests.support.data import write_jsonl
+from tests.support.saved_files import DPO, SFT, listed
 from trl_coverage.data.columns import preference_columns, sft_columns
-from trl_coverage.data.files import read_rows
-from trl_coverage.data.hub import PLACE, open_splits
 from trl_coverage.data.loading import load_file, select_columns, standardised
-from trl_coverage.data.prompts import prompts_in_dataset, prompts_in_file
+from trl_coverage.data.prompts import prompts_in_file
 from trl_coverage.errors import SetupError
 
-SFT, DPO = sft_columns({}, "text"), preference_columns({}, ())
 S, U, A, B = (
     {"role": role, "content": text}
     for role, text in [("system", "be brief"), ("user", "why?"), ("assistant", "it's so"), ("assistant", "no")]
@@ -28,10 +25,6 @@ PAIR = {"prompt": [U], "chosen": [A], "rejected": [B]}
 
 def said(speaker, value):
     return {"from": speaker, "value": value}
-
-
-def listed(rows):
-    return [{key: value for key, value in row.items() if key != PLACE} for row in rows]
 
 
 LAYOUTS = {
@@ -81,15 +74,15 @@ LAYOUTS = {
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_a_layout_gives_its_clean_form_from_every_source(name):
     row, clean = LAYOUTS[name]
-    wanted, data = DPO if "chosen" in clean else SFT, Dataset.from_list([row])
+    spec, data = DPO if "chosen" in clean else SFT, Dataset.from_list([row])
     pd.DataFrame([row]).to_csv("repr.csv")
     data.to_csv("numpy.csv")
     data.to_parquet("a.parquet")
     for path in (write_jsonl("a.jsonl", [row]), "repr.csv", "numpy.csv", "a.parquet"):
-        assert listed(load_file(path, wanted)) == [clean], path
-    assert listed(select_columns(data, wanted, "name")) == [clean]
+        assert listed(load_file(path, spec)) == [clean], path
+    assert listed(select_columns(data, spec, "name")) == [clean]
     stream = data.to_iterable_dataset()
-    for rows in (standardised(data, wanted, ""), standardised(stream, wanted, ""), select_columns(stream, wanted, "")):
+    for rows in (standardised(data, spec, ""), standardised(stream, spec, ""), select_columns(stream, spec, "")):
         assert next(iter(rows)).items() >= clean.items()
     (prompt,), (expected,) = (prompts_in_file(path, {}) for path in ("a.jsonl", write_jsonl("clean.jsonl", [clean])))
     assert (prompt.id, prompt.references()) == (expected.id, expected.references())
@@ -128,39 +121,26 @@ def test_an_ignored_column_and_a_clean_data_set_are_left_alone():
         assert standardised(data, SFT, "") is data
 
 
-@pytest.mark.parametrize("cells", [['"Who?"', "a"], ['"Who?" he said', '5" nail'], ['"open', 'said "b"']])
-def test_the_quotes_of_a_tsv_stay_as_typed_or_as_pandas_was_given_them(cells):
-    rows = [{"prompt": "p", "completion": cell} for cell in cells]
-    Path("typed.tsv").write_text("prompt\tcompletion\n" + "".join(f"p\t{cell}\n" for cell in cells))
-    pd.DataFrame(rows).to_csv("pandas.tsv", sep="\t", index=False)
-    assert listed(load_file("typed.tsv", SFT)) == listed(load_file("pandas.tsv", SFT)) == rows
+def test_a_pair_does_not_repeat_its_prompt():
+    row = {"prompt": [U], "chosen": [U, A], "rejected": [U, B]}
+    assert listed(load_file(write_jsonl("a.jsonl", [row]), DPO)) == [PAIR]
 
 
-def test_quotes_that_excel_may_have_added_are_refused():
-    Path("a.tsv").write_text('prompt\tcompletion\np\t"yes, sir"\n')
-    with pytest.raises(SetupError, match="line 2: the quotes may be text"):
-        load_file("a.tsv", SFT)
+def test_a_system_prompt_that_the_row_holds_is_not_added_again():
+    row = {"messages": [S, U, A], "system": "be  brief"}
+    assert listed(load_file(write_jsonl("a.jsonl", [row]), SFT)) == [{"messages": [S, U, A]}]
 
 
-def test_shards_globs_and_folders():
-    rows = [{"prompt": f"00{n}", "completion": "a"} for n in range(11)]
-    Path("parts").mkdir()
-    shards = [write_jsonl(f"parts/part-{n}.jsonl", [row]) for n, row in enumerate(rows)]
-    Dataset.from_list(rows).save_to_disk("saved", num_shards=2)
-    for source in (shards, "parts", "parts/*.jsonl", "saved"):
-        assert [row for _, row in read_rows(source)] == rows
-    for name in ("parts/*.jsonl", "saved"):
-        assert listed(select_columns(open_splits(name, None)["train"], SFT, name)) == rows
-    assert len(prompts_in_dataset("parts", None, "test", {})) == 11
-
-
-def test_a_folder_with_splits_trains_on_one_and_evaluates_on_the_other():
-    splits = {name: [{"prompt": name, "completion": "1.50"}] for name in ("train", "test")}
-    DatasetDict({name: Dataset.from_list(rows) for name, rows in splits.items()}).save_to_disk("saved")
-    Path("files").mkdir()
-    for name, rows in splits.items():
-        pd.DataFrame(rows).to_csv(f"files/{name}.csv", index=False)
-    for folder in ("saved", "files"):
-        assert listed(load_file(folder, SFT, training=True)) == splits["train"]
-        assert listed(load_file(folder, SFT)) == splits["test"]
-        assert listed(select_columns(open_splits(folder, None)["test"], SFT, folder)) == splits["test"]
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ({"chosen": [A | {"weight": 0}]}, "compared whole"),
+        ({"chosen": [U], "rejected": [U, B]}, "two responses"),
+        ({"rejected": [B | {"content": " "}]}, "`rejected` ends in an empty answer"),
+        ({"reward": "inf"}, "`reward` must be a finite number"),
+        ({"history": [["only a question"]]}, "`history` must be a list of turns"),
+    ],
+)
+def test_a_pair_that_cannot_be_compared_is_refused(more, message):
+    with pytest.raises(SetupError, match=f"line 1: .*{message}"):
+        load_file(write_jsonl("a.jsonl", [PAIR | {"reward": 1} | more]), preference_columns({}, ["reward"]))

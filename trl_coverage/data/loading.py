@@ -26,6 +26,7 @@ from .types import Row, Rows
 
 T = TypeVar("T")
 Data: TypeAlias = Dataset | IterableDataset
+EmptyAnswers = Literal["refuse", "skip", "keep"]
 
 # TRL, or a second reading, would take these for the data.
 _MISLEADING = (*TEXT_OR_MESSAGES, "conversations", "text", "history", "preferred_output", "non_preferred_output")
@@ -33,12 +34,10 @@ _MISLEADING = (*TEXT_OR_MESSAGES, "conversations", "text", "history", "preferred
 
 def load_file(source: Source, spec: ColumnSpec, training: bool = False) -> Dataset:
     """Check every row of a file or its shards, and return the needed columns under TRL's names, with `PLACE`."""
-    files = files_in(source, training)
+    files, name = files_in(source, training), name_of(source)
     if has_images(first_row(read_rows(files)).row):
-        raise SetupError(
-            f"{name_of(source)} has images, which only `dataset_name` can load. Give it the folder of the data set."
-        )
-    return _stored(lambda: read_rows(files), _survey(read_rows(files), spec, name_of(source)), "refuse")
+        raise SetupError(f"{name} has images, which only `dataset_name` can load. Give it the folder of the data set.")
+    return _stored(lambda: read_rows(files), _survey(read_rows(files), spec, name), name, "refuse")
 
 
 def select_columns(split: Split, spec: ColumnSpec, name: str) -> Data:
@@ -54,7 +53,7 @@ def select_columns(split: Split, spec: ColumnSpec, name: str) -> Data:
         layout.read(first, where, strict=True)
     if isinstance(split, IterableDataset):
         return _answered(_streamed(split, layout, name, dropped=list(first)), layout, name)
-    return _stored(lambda: rows_of(split, name), layout, "skip")
+    return _stored(lambda: rows_of(split, name), layout, name, "skip")
 
 
 def standardised(data: T, spec: ColumnSpec, name: str) -> T | Data:
@@ -78,7 +77,7 @@ def standardised(data: T, spec: ColumnSpec, name: str) -> T | Data:
         return _streamed(data, layout, name, dropped=misleading)
     if all(_is_standard(row, layout.read(row, where)) for where, row in placed_rows(data, name)):
         return data
-    rows = _stored(lambda: placed_rows(data, name), layout, "keep")
+    rows = _stored(lambda: placed_rows(data, name), layout, name, "keep")
     others = [column for column in data.column_names if column not in (*misleading, *rows.column_names)]
     return concatenate_datasets([rows, data.with_format(None).select_columns(others)], axis=1) if others else rows
 
@@ -113,7 +112,7 @@ def _survey(rows: Rows, spec: ColumnSpec, name: str) -> Layout:
     return layout
 
 
-def _stored(rows: Callable[[], Rows], layout: Layout, empty_answers: Literal["refuse", "skip", "keep"]) -> Dataset:
+def _stored(rows: Callable[[], Rows], layout: Layout, name: str, empty_answers: EmptyAnswers) -> Dataset:
     def read() -> Iterator[Row]:
         for where, given in rows():
             row = layout.read(given, where, strict=empty_answers == "refuse")
@@ -121,8 +120,8 @@ def _stored(rows: Callable[[], Rows], layout: Layout, empty_answers: Literal["re
                 yield row | {PLACE: where}
 
     if (first := next(read(), None)) is None:
-        raise SetupError(f"{first_row(rows()).where}: this answer is empty, and so are all the others.")
-    features = Features({name: _feature(name, value) for name, value in first.items()})
+        raise SetupError(f"{name} has only empty answers.")
+    features = Features({key: _feature(key, value) for key, value in first.items()})
     # The cache is keyed on the content, so edited data is never served stale.
     digest, total = hashlib.sha256(repr((version("trl-coverage"), layout, empty_answers)).encode()), 0
     for placed in rows():
@@ -130,14 +129,14 @@ def _stored(rows: Callable[[], Rows], layout: Layout, empty_answers: Literal["re
         total += 1
     try:
         stored = Dataset.from_generator(
-            lambda: ({name: _as_json(value) for name, value in row.items()} for row in read()),
+            lambda: ({key: _as_json(value) for key, value in row.items()} for row in read()),
             features=features,
             fingerprint=digest.hexdigest()[:32],
         )
     except DatasetGenerationError as error:
         raise SetupError(f"{error.__cause__}") from None
     if skipped := total - len(stored):
-        warn_once(f"{first[PLACE].rpartition(', ')[0]}: skipped {skipped} row(s) with an empty answer.")
+        warn_once(f"{name}: skipped {skipped} row(s) with an empty answer.")
     return stored
 
 
@@ -147,7 +146,10 @@ def _answered(data: Data, layout: Layout, name: str) -> Data:
             warn_once(f"{name}: rows with an empty answer in `{empty}` are skipped.")
         return not empty
 
-    return data.filter(has_answer, input_columns=list(layout.names))
+    answered = data.filter(has_answer, input_columns=list(layout.names))
+    if next(iter(answered), None) is None:
+        raise SetupError(f"{name} has only empty answers.")
+    return answered
 
 
 def _as_json(value: object) -> object:

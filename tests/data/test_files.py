@@ -6,20 +6,19 @@ import io
 import json
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from datasets import Dataset
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.commands import run
-from tests.support.data import as_chat, shared_file, write_jsonl
-from trl_coverage.data.columns import preference_columns, sft_columns
+from tests.support.data import as_chat, write_jsonl
+from tests.support.saved_files import DPO, SFT, listed
+from trl_coverage.data.columns import preference_columns
 from trl_coverage.data.files import read_rows
-from trl_coverage.data.hub import PLACE
 from trl_coverage.data.loading import load_file, select_columns
 from trl_coverage.errors import SetupError
 
-SFT, DPO = sft_columns({}, "text"), preference_columns({}, ())
 TEXTS = ["007", "NA", "null", "1.50", "2020-01-01", ' a, "b";\tc\nd é', "=1+1"]
 ROWS = [{"prompt": text, "completion": text} for text in TEXTS]
 JSONL = "".join(json.dumps(row) + "\n" for row in ROWS)
@@ -31,13 +30,9 @@ def as_csv(rows, header=("prompt", "completion"), **options):
     return text.getvalue()
 
 
-def listed(rows):
-    return list(rows.remove_columns(PLACE))
-
-
-def load(name, content, wanted=SFT):
+def load(name, content, spec=SFT):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return listed(load_file(Path(name), wanted))
+    return listed(load_file(Path(name), spec))
 
 
 @pytest.mark.parametrize(
@@ -67,7 +62,7 @@ def test_parquet():
     assert listed(load_file(Path("a.parquet"), SFT)) == ROWS
 
 
-@given(st.text(st.characters(codec="utf-8", exclude_characters="\r\0")), st.sampled_from(",;\t"))
+@given(st.text("a0 ,;\t\n\"'\\é\u2028\x85\x0c😀"), st.sampled_from(",;\t"))
 def test_any_text_survives_csv(tmp_path_factory, text, delimiter):
     path, rows = tmp_path_factory.getbasetemp() / "any.csv", [{"prompt": text, "completion": "x"}]
     path.write_bytes(as_csv(rows, delimiter=delimiter).encode())
@@ -88,8 +83,8 @@ def test_an_edited_file_is_read_again():
 
 
 def test_renamed_columns_and_rewards():
-    wanted = preference_columns({"prompt": "q", "chosen": "rejected", "rejected": "chosen"}, ["up", "down"])
-    rows = load("a.csv", "q,chosen,rejected,up,down\nx,1,2,7.5,-1\n", wanted)
+    spec = preference_columns({"prompt": "q", "chosen": "rejected", "rejected": "chosen"}, ["up", "down"])
+    rows = load("a.csv", "q,chosen,rejected,up,down\nx,1,2,7.5,-1\n", spec)
     assert rows == [{"prompt": "x", "chosen": "2", "rejected": "1", "up": 7.5, "down": -1}]
 
 
@@ -131,8 +126,9 @@ def test_a_text_prompt_beside_whole_conversations_is_left_out():
         ("a.jsonl", json.dumps(as_chat({"prompt": "a", "completion": " "})), "line 1: `completion` ends in an empty"),
         ("a.csv", "prompt,completion\na,b\n".encode("utf-16"), "not UTF-8"),
         ("a.parquet", "not parquet", "cannot be read"),
+        ("a.jsonl", json.dumps(as_chat({"prompt": None, "completion": "a"})), "line 1: `prompt` .* `content` is null"),
     ],
-    ids=range(26),
+    ids=range(27),
 )
 def test_a_broken_file_is_explained(name, content, message):
     with pytest.raises(SetupError, match=message):
@@ -144,9 +140,15 @@ def test_a_prompt_column_under_another_name_is_not_silently_dropped():
         load("a.csv", "question,chosen,rejected\nq,It is yes,It is no\nr,yes,no\n", DPO)
 
 
-def test_e2e_as_published(tiny):
-    columns = {"prompt_column": "mr", "completion_column": "ref", "output_dir": "out", "max_steps": 1}
-    run("sft", model_name_or_path=tiny, train_file=str(shared_file("raw/e2e_devset_head.csv")), **columns)
-    wanted = sft_columns({"prompt": "mr", "completion": "ref"}, "text")
-    rows = load_file(shared_file("raw/e2e_devset_head.csv"), wanted)
-    assert len(rows) == 1146 and rows[0]["prompt"].startswith("name[Alimentum]")
+@pytest.mark.parametrize("cells", [['"Who?"', "a"], ['"Who?" he said', '5" nail'], ['"open', 'said "b"']])
+def test_the_quotes_of_a_tsv_stay_as_typed_or_as_pandas_was_given_them(cells):
+    rows = [{"prompt": "p", "completion": cell} for cell in cells]
+    Path("typed.tsv").write_text("prompt\tcompletion\n" + "".join(f"p\t{cell}\n" for cell in cells))
+    pd.DataFrame(rows).to_csv("pandas.tsv", sep="\t", index=False)
+    assert listed(load_file("typed.tsv", SFT)) == listed(load_file("pandas.tsv", SFT)) == rows
+
+
+def test_quotes_that_excel_may_have_added_are_refused():
+    Path("a.tsv").write_text('prompt\tcompletion\np\t"yes, sir"\n')
+    with pytest.raises(SetupError, match="line 2: the quotes may be text"):
+        load_file("a.tsv", SFT)
