@@ -8,7 +8,7 @@ import torch
 from trl_coverage import CoverageSFTTrainer
 from trl_coverage.compat.fused_head import HeadTap
 from trl_coverage.objectives.truncation import keep_lowest
-from trl_coverage.scoring.embedding import load_embedder
+from trl_coverage.scoring.embedding import Embedder
 
 
 def _split(ids, labels):
@@ -63,7 +63,7 @@ class RareInMeaning(RareInText):
     def prepare(self):
         completions = list({each for counts in self.references.values() for each in counts})
         texts = self.processing_class.batch_decode(completions, skip_special_tokens=True)
-        self.vectors = dict(zip(completions, load_embedder(self.embedding_model)(texts), strict=True))
+        self.vectors = dict(zip(completions, Embedder(self.embedding_model)(texts), strict=True))
         super().prepare()
 
     def crowding(self, counts):

@@ -1,12 +1,15 @@
 """Scoring by a verifier's verdicts."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from trl.rewards import think_format_reward
 
 from tests.support.data import as_chat
-from tests.support.scoring import score
+from tests.support.samples import as_samples
+from tests.support.scoring import score, scorer_for
+from trl_coverage.scoring.table import score_prompts
 
 
 def test_exact_match_and_pass_at_k():
@@ -58,3 +61,14 @@ def test_a_raising_verifier_fails_only_that_sample_and_is_reported():
 
 def test_none_leaves_the_prompt_out():
     assert score({"prompt": "q"}, ["a"], verifier=lambda **_: [None])[0] is None
+
+
+def test_the_share_cut_off_is_given_only_where_every_ending_is_known():
+    scorer, prompts = scorer_for([{"prompt": "q", "answers": ["a"]}])
+
+    def cut_off(*reasons):
+        samples = [replace(each, finish_reason=why) for each, why in zip(as_samples("abcd"), reasons, strict=True)]
+        return score_prompts(scorer, prompts, lambda _: samples)[prompts[0].id].figures.get("cut_off")
+
+    assert cut_off("length", "MAX_TOKENS", "length", "eos") == 0.75
+    assert cut_off("length", "stop", "eos", None) is None

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from io import BytesIO
 from itertools import cycle
+from typing import Any
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
@@ -10,7 +11,7 @@ from matplotlib.lines import Line2D
 
 from .types import Picture
 
-Style = dict  # keywords of a line
+Style = dict[str, Any]  # matplotlib's keywords
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. The markers survive printing in grey.
 COLOURS = ("#4D4D4D", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -56,14 +57,14 @@ def recording(
 def _start(project: str, name: str, resume_id: str | None, given: wandb.Settings | None) -> wandb.Run | None:
     with despite_wandb(), starting_discreetly():
         settings = given or wandb.setup().settings
-        names = {"project": settings.project or project, "name": settings.run_name or name, "id": resume_id}
-        options: dict = names | {"resume": "allow" if resume_id else None}
+        project, name = settings.project or project, settings.run_name or name
+        start = partial(wandb.init, project=project, name=name, id=resume_id, resume="allow" if resume_id else None)
         if lacks_login(settings):
             print("No W&B login was found, so this run is recorded offline.", flush=True)
         else:
             try:
-                return wandb.init(**options)
+                return start()
             except wandb.errors.CommError as error:
                 warn_once(redacted(f"W&B's server cannot be used, so this run is recorded offline: {error}"))
-        return wandb.init(**options, mode="offline")
+        return start(mode="offline")
     return None

@@ -81,9 +81,8 @@ def _reference(prompt: Prompt) -> _Reference:
         raise SetupError(f"{prompt.where}: each of `clusters` needs a `count` of 0 or more and a list of `answers`.")
     clusters = [(cluster["count"], as_list(cluster["answers"], prompt.where)) for cluster in listed]
     if not clusters:
-        texts = prompt.references() or [
-            t for each in prompt.values("answers") for t in answer_texts(each, prompt.where)
-        ]
+        answers = (text for each in prompt.values("answers") for text in answer_texts(each, prompt.where))
+        texts = prompt.references() or list(answers)
         spelling = {normalise(text): text for text in texts}
         clusters = [(count, [spelling[form]]) for form, count in Counter(map(normalise, texts)).items() if form]
     if not any(count for count, _ in clusters):

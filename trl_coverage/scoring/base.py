@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import JsonValue
 
 from trl_coverage.data.prompts import Prompt, at_most
 from trl_coverage.sampling.types import Sample
@@ -36,7 +37,7 @@ class Meanings(NamedTuple):
 
 class Scorer(ABC):
     kind: str
-    settings: object = None  # whatever else decides the figures
+    settings: JsonValue = None  # whatever else decides the figures
 
     def usable(self, prompts: list[Prompt], most: int | None = None) -> list[Prompt]:
         """At most `most` of the prompts that can be scored. Call this once, before sampling."""

@@ -5,7 +5,7 @@ from trl_coverage.errors import SetupError
 
 from .answers import AnswerScorer
 from .base import Scorer
-from .embedding import load_embedder
+from .embedding import Embedder
 from .texts import TextScorer
 from .verified import VerifierScorer
 from .verifiers import Verifier, find_verifier
@@ -35,7 +35,7 @@ def choose_scorer(
         )
     if kind == "verifier":
         return VerifierScorer(find_verifier(verifier or _implied_verifier(first)), threshold)
-    return AnswerScorer() if kind == "answers" else TextScorer(load_embedder(embedding_model, device))
+    return AnswerScorer() if kind == "answers" else TextScorer(Embedder(embedding_model, device))
 
 
 def implied_kind(prompt: Prompt) -> str | None:

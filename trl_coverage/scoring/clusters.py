@@ -1,7 +1,7 @@
 """Grouping a question's answers by meaning."""
 
 from collections.abc import Callable, Sequence
-from itertools import combinations
+from itertools import combinations, compress
 
 from scipy.cluster.hierarchy import DisjointSet
 
@@ -15,9 +15,9 @@ Entails = Callable[[Sequence[Claim]], list[bool]]
 
 def entail_each_other(claims: Sequence[Claim], entails: Entails) -> list[bool]:
     """The way back is asked only where the way there holds. The shorter answer goes first: it seldom entails."""
-    there = [(question, *sorted(pair, key=lambda text: (len(text), text))) for question, *pair in claims]
-    holds = entails(there)  # type: ignore[arg-type]
-    back = iter(entails([(each[0], each[2], each[1]) for each, held in zip(there, holds, strict=True) if held]))
+    there = [Claim(question, *sorted(pair, key=lambda text: (len(text), text))) for question, *pair in claims]
+    holds = entails(there)
+    back = iter(entails([Claim(question, second, first) for question, first, second in compress(there, holds)]))
     return [held and next(back) for held in holds]
 
 
@@ -34,11 +34,10 @@ def cluster_answers(items: Sequence[tuple[str, Sequence[str]]], entails: Entails
             texts = [after_reasoning(answer).strip() for answer in answers]
             spellings = dict(sorted(zip(own, texts, strict=True)))  # the same in any order
             for first, second in combinations(filter(None, spellings), 2):
-                claims.append((question, spellings[first], spellings[second]))
+                claims.append(Claim(question, spellings[first], spellings[second]))
                 links.append((group, first, second))
-        for (group, first, second), linked in zip(links, entail_each_other(claims, entails), strict=True):
-            if linked:
-                group.merge(first, second)
+        for group, first, second in compress(links, entail_each_other(claims, entails)):
+            group.merge(first, second)
     clusters = []
     for own, group in zip(forms, groups, strict=True):
         numbers: dict[str, int] = {}

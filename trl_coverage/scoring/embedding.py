@@ -66,7 +66,3 @@ class Embedder:
                 f"that can, such as {MULTILINGUAL_EMBEDDING_MODEL}."
             )
         return self
-
-
-def load_embedder(name: str, device: str | None = None) -> Embedder:
-    return Embedder(name, device)

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from functools import cache, cached_property
-from typing import Any
+from typing import NamedTuple
 
 import torch
-from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, PreTrainedModel
 
 from trl_coverage.compat.model_internals import unsharded_loading
 from trl_coverage.errors import SetupError
@@ -17,13 +17,17 @@ BATCH_SIZE = 32
 MOST_TOKENS = 512  # where the model does not say
 _WITHOUT_NLI = "use `clustering: exact_match` and another `grader` than `entailment`"
 
-Claim = tuple[str, str, str]  # a question, an answer that is granted, and an answer that may follow from it
+
+class Claim(NamedTuple):
+    question: str
+    granted: str  # an answer
+    following: str  # an answer that may follow from it
 
 
 class Entailment:
-    """The labels are checked at once; the weights load when the first claim is judged."""
+    """Its labels and tokenizer are read at once; the weights load when the first claim is judged."""
 
-    def __init__(self, name: str, device: Any = "cpu", revision: str | None = None) -> None:
+    def __init__(self, name: str, device: torch.device | str = "cpu", revision: str | None = None) -> None:
         self.name, self.device, self.revision = name, device, revision
         try:
             labels = AutoConfig.from_pretrained(name, revision=revision).id2label
@@ -35,18 +39,11 @@ class Entailment:
                 f"{name} is no NLI model: the `id2label` of its config must name one entailment label, and has "
                 f"{list(labels.values())[:5]}."
             )
-        self.label = entailing[0]
+        self.label, self._tokenizer = entailing[0], AutoTokenizer.from_pretrained(name, revision=revision)
+        self._vocabulary = Vocabulary(self._tokenizer.backend_tokenizer)
 
     @cached_property
-    def _tokenizer(self) -> Any:
-        return AutoTokenizer.from_pretrained(self.name, revision=self.revision)
-
-    @cached_property
-    def _vocabulary(self) -> Vocabulary:
-        return Vocabulary(self._tokenizer.backend_tokenizer)
-
-    @cached_property
-    def _model(self) -> Any:
+    def _model(self) -> PreTrainedModel:
         with unsharded_loading():
             model = AutoModelForSequenceClassification.from_pretrained(
                 self.name, revision=self.revision, dtype=torch.float32
@@ -65,9 +62,9 @@ class Entailment:
     @torch.no_grad()
     def __call__(self, claims: Sequence[Claim]) -> list[bool]:
         """For each claim, whether entailment is the likeliest label. Nothing follows from an unreadable answer."""
-        reads = cache(lambda text: self._vocabulary.reads(text))
-        readable = [claim for claim in set(claims) if all(map(reads, claim[1:]))]
-        distinct = sorted(readable, key=lambda claim: (len(claim[0] + "".join(claim)), claim))  # little padding
+        reads = cache(self._vocabulary.reads)
+        readable = [claim for claim in set(claims) if reads(claim.granted) and reads(claim.following)]
+        distinct = sorted(readable, key=lambda claim: (len(claim.question + "".join(claim)), claim))  # little padding
         verdicts: dict[Claim, bool] = {}
         for start in range(0, len(distinct), BATCH_SIZE):
             some = distinct[start : start + BATCH_SIZE]
@@ -77,18 +74,13 @@ class Entailment:
                 padding=True,
                 return_tensors="pt",
             )
-            if (length := inputs["input_ids"].shape[1]) > self._most_tokens:
+            positions = getattr(self._model.config, "max_position_embeddings", MOST_TOKENS)
+            if (length := inputs["input_ids"].shape[1]) > (most := min(self._tokenizer.model_max_length, positions)):
                 raise SetupError(
-                    f"Two answers to {some[-1][0]!r:.60} are too long for {self.name}: with the question they have "
-                    f"{length} tokens, and it reads {self._most_tokens}. Shorten them with `stop` or "
-                    f"`max_new_tokens`, set an `nli_model` that reads more, or {_WITHOUT_NLI}."
+                    f"Two answers to {some[-1].question!r:.60} are too long for {self.name}: with the question they "
+                    f"have {length} tokens, and it reads {most}. Shorten them with `stop` or `max_new_tokens`, set an "
+                    f"`nli_model` that reads more, or {_WITHOUT_NLI}."
                 )
             labels = self._model(**inputs.to(self.device)).logits.argmax(dim=1)
             verdicts.update(zip(some, (labels == self.label).tolist(), strict=True))
         return [verdicts.get(claim, False) for claim in claims]
-
-    @property
-    def _most_tokens(self) -> int:
-        return min(
-            self._tokenizer.model_max_length, getattr(self._model.config, "max_position_embeddings", MOST_TOKENS)
-        )

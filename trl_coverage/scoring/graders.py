@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from trl_coverage.core.reasoning import after_reasoning
 
 from .clusters import Entails, entail_each_other
-from .normalise import normalise, same_answer
+from .entailment import Claim
+from .normalise import is_one_of, normalise
 from .options import content_words, letters_named, offers_several
 
 GRADERS = ("exact_match", "overlap", "entailment")
@@ -34,12 +35,12 @@ def grade(items: Sequence[Graded], grader: str, entails: Entails | None = None) 
     for at, (question, completion, written) in enumerate(items):
         answer = after_reasoning(completion).strip()
         aliases = [alias for each in written if (alias := after_reasoning(each).strip())]
-        verdicts.append(any(same_answer(normalise(answer), normalise(alias)) for alias in aliases))
+        verdicts.append(is_one_of(answer, aliases))
         if verdicts[at] or grader == "exact_match" or not answer or offers_several(answer, aliases):
             continue
         verdicts[at] = any(overlaps(question, answer, alias) for alias in aliases)
         if grader == "entailment" and not verdicts[at]:
-            doubtful += [(at, (question, answer, alias)) for alias in aliases if not _is_letter(alias)]
+            doubtful += [(at, Claim(question, answer, alias)) for alias in aliases if not _is_letter(alias)]
     if grader == "entailment":
         assert entails is not None
         for (at, _), same in zip(doubtful, entail_each_other([claim for _, claim in doubtful], entails), strict=True):

@@ -8,7 +8,7 @@ import importlib.util
 import inspect
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Set
 from contextlib import suppress
 from functools import partial
 from pathlib import Path, PurePath
@@ -64,8 +64,10 @@ class _Walk:
             yield value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes()
         elif isinstance(value, Set):
             yield "".join(sorted(map(self.digest, value))).encode(errors="replace")
-        elif type(value) in (dict, list, tuple):
-            yield from value.items() if isinstance(value, Mapping) else value  # type: ignore[misc]
+        elif type(value) is dict:
+            yield from value.items()
+        elif type(value) is list or type(value) is tuple:
+            yield from value
         elif isinstance(value, CodeType):
             yield from ((step.opname, step.argval) for step in dis.get_instructions(value) if step.opname != "NOP")
         elif isinstance(value, FunctionType):

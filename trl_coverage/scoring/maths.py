@@ -1,14 +1,16 @@
 """Whether a worked solution ends in the right answer, by math-verify."""
 
 import re
-from typing import Any
 
 from math_verify import parse, verify
 
 from trl_coverage.core.reasoning import after_reasoning
 
+from .quantities import SUPERSCRIPT
+
+Parsed = list[object]  # math-verify's readings of one answer, which only it looks into
+
 _E_NOTATION = re.compile(r"(?<![\w.])(\d+(?:\.\d+)?)[eE]\+?(-?\d{1,3})(?![\w.]\w|\w)")
-_SUPERSCRIPT = re.compile("[⁺⁻]?[⁰¹²³⁴-⁹]+")
 _RAISED = str.maketrans("⁺⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "+-0123456789")
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 # After one of these, earlier boxes are steps or withdrawn, and no longer guesses.
@@ -21,7 +23,7 @@ _CLOSING_LIST = re.compile(
 )
 
 
-def parse_gold(answer: str) -> list[Any]:
+def parse_gold(answer: str) -> Parsed:
     """Empty if it holds no answer."""
     answer = after_reasoning(answer).rsplit("####", 1)[-1].strip()  # GSM8K's worked solutions end with "#### 18"
     answer = re.sub(r"\\\$|[€£¥]", "", answer)
@@ -29,7 +31,7 @@ def parse_gold(answer: str) -> list[Any]:
     return _parse(answer if is_marked_up else f"${answer.replace('$', '')}$") or _parse(answer)
 
 
-def is_right(completion: str, golds: list[list[Any]]) -> bool:
+def is_right(completion: str, golds: list[Parsed]) -> bool:
     """A list of guesses is right only if each is, or if together they are a gold answer with several values."""
     answer = after_reasoning(completion)
     guesses = _guesses(answer)
@@ -40,8 +42,8 @@ def is_right(completion: str, golds: list[list[Any]]) -> bool:
     return any(all(any(verify(gold, each) for gold in golds) for each in reading) for reading in readings)
 
 
-def _parse(text: str) -> list[Any]:
-    text = _SUPERSCRIPT.sub(lambda raised: f"^{{{raised[0].translate(_RAISED)}}}", text)
+def _parse(text: str) -> Parsed:
+    text = SUPERSCRIPT.sub(lambda raised: f"^{{{raised[0].translate(_RAISED)}}}", text)
     is_latex = "$" in text or "\\" in text
     return parse(_E_NOTATION.sub(r"\1 \\times 10^{\2}" if is_latex else r"$\1 \\times 10^{\2}$", text))
 

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import lru_cache
 
 from trl_coverage.core.reasoning import after_reasoning
@@ -31,9 +32,10 @@ def normalise(text: str) -> str:
     return " ".join(" ".join(kept).split()) or text.strip()
 
 
-def same_answer(first: str, second: str) -> bool:
-    """Of two normalised texts. One of them may leave out the currency, but $5 is not €5."""
-    return first in (second, without_currency(second)) or without_currency(first) == second
+def is_one_of(answer: str, aliases: Iterable[str]) -> bool:
+    """Once normalised. Either side may leave out the currency, but $5 is not €5. No answer equals nothing."""
+    given, golds = normalise(answer), map(normalise, aliases)
+    return bool(given) and any(given in (g, without_currency(g)) or without_currency(given) == g for g in golds)
 
 
 def without_currency(form: str) -> str:

@@ -22,7 +22,7 @@ _BEFORE_AMOUNTS = {
 }
 
 # These three come before Unicode's normalisation, which would read 10³ as 103 and 1½ as 11/2.
-_SUPERSCRIPT = re.compile("[⁺⁻]?[⁰¹²³⁴-⁹]+")
+SUPERSCRIPT = re.compile("[⁺⁻]?[⁰¹²³⁴-⁹]+")
 _SUBSCRIPT_OR_FRACTION = re.compile(r"(?<=\d)(?:([₀-₉]+)|(?=[¼-¾⅐-⅞]))")
 _THIN_SPACE = re.compile(r"(?<=\d)[\u00a0\u2009\u202f](?=\d{3}\b)")
 _RESPELLINGS = [
@@ -62,7 +62,7 @@ _UNIT_AFTER = re.compile(rf" ?(?:{_UNIT}|dollars|euros|pounds)")
 
 def plain_numbers(text: str) -> str:
     """The text in lower case, with equal numbers spelt alike. Dates, times, versions and codes such as 007 stay."""
-    text = _SUPERSCRIPT.sub(r"^\g<0>", _THIN_SPACE.sub("", re.sub(r"(\s)\s+", r"\1", text)))
+    text = SUPERSCRIPT.sub(r"^\g<0>", _THIN_SPACE.sub("", re.sub(r"(\s)\s+", r"\1", text)))
     text = _SUBSCRIPT_OR_FRACTION.sub(lambda found: f" base {found[1]}" if found[1] else " ", text)
     text = unicodedata.normalize("NFKC", text).casefold()
     text = _IN_WORDS.sub(lambda found: str(_VALUES.get(found[1], 0) + _VALUES.get(found[2], 0)), text)

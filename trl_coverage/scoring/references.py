@@ -41,7 +41,5 @@ class References:
 
     def figures(self, prefix: str, samples: NDArray, sound: NDArray) -> dict[str, float]:
         """Samples that are not `sound` hit nothing."""
-        precision, recall = (
-            nearest_hit(self.vectors, self.counts, samples[sound], self.reach) if sound.any() else (0, 0)
-        )
+        precision, recall = nearest_hit(self.vectors, self.counts, samples[sound], self.reach) if any(sound) else (0, 0)
         return {f"{prefix}precision": precision * float(sound.mean()), f"{prefix}recall": float(recall)}

@@ -95,16 +95,12 @@ class TextScorer(Scorer):
             "pooled_density": knn.balls_per_sample / POOLED_K,
             "pooled_coverage": knn.holds_a_sample,
         }
-        curves, own = (
-            np.stack(np.split(histograms, 2), axis=1),
-            {each: np.array(owners) == each for each in set(owners)},
-        )
-        return {
-            each: PromptScores(
-                {name: float(of[at].mean()) for name, of in points.items()}, curve=curves[at].mean(axis=0)
-            )
-            for each, at in own.items()
-        }
+        curves, scores = np.stack(np.split(histograms, 2), axis=1), {}
+        for owner in set(owners):
+            own = np.array(owners) == owner
+            figures = {name: float(values[own].mean()) for name, values in points.items()}
+            scores[owner] = PromptScores(figures, curve=curves[own].mean(axis=0))
+        return scores
 
     def curve(self, mean: NDArray) -> NDArray:
         reference, generated = mean

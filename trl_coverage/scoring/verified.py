@@ -3,9 +3,11 @@
 import asyncio
 import inspect
 import math
+from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from transformers import TrainerState
 
 from trl_coverage.data.prompts import ANSWER_COLUMNS, Prompt, at_most, fingerprint
 from trl_coverage.errors import SetupError
@@ -29,7 +31,7 @@ class VerifierScorer(Scorer):
         self._identity = ""
         self.start_over(trainer_state=None)
 
-    def start_over(self, trainer_state: object) -> None:
+    def start_over(self, trainer_state: TrainerState | None) -> None:
         self.trainer_state = trainer_state
         self.judged = self.raised = self.accepted = 0
         self._first_error = ""
@@ -51,7 +53,7 @@ class VerifierScorer(Scorer):
             self._identity = f"{self.verifier.__name__} {RULES_VERSION}" if built_in else identity_of(self.verifier)
 
     def score(self, prompt: Prompt, samples: Samples) -> PromptScores | None:
-        given = self._rewards(prompt, samples) if self.verifier else [each.correct for each in samples]
+        given = self._rewards(self.verifier, prompt, samples) if self.verifier else [each.correct for each in samples]
         if len(rewards := [each for each in given if each is not None and not math.isnan(each)]) < len(given):
             return None
         accepted = [reward if isinstance(reward, bool) else reward >= self.threshold for reward in rewards]
@@ -71,29 +73,24 @@ class VerifierScorer(Scorer):
         if self.raised:
             return [f"The verifier raised on {self.raised} samples, which count as failed. First: {self._first_error}"]
         if self.judged and not self.accepted:
-            return [
-                "No sample was accepted. Check `verifier` and `verifier_threshold`, and cut run-on text with `stop`."
-            ]
+            return ["No sample was accepted. Check `verifier` and `verifier_threshold`; cut run-on text with `stop`."]
         if self.verifier is None:
-            return [
-                "The verdicts are the file's own. Compare this sweep only with files that were graded in the same way."
-            ]
+            return ["The verdicts are the file's own. Compare this sweep only with files graded in the same way."]
         return []
 
-    def _rewards(self, prompt: Prompt, samples: Samples) -> list[float | None]:
+    def _rewards(self, verifier: Verifier, prompt: Prompt, samples: Samples) -> list[float | None]:
         try:
-            return self._call(prompt, samples)
+            return self._call(verifier, prompt, samples)
         except Exception as error:
             if len(samples) > 1:  # one bad sample must not fail the others
-                return [reward for sample in samples for reward in self._rewards(prompt, [sample])]
+                return [reward for sample in samples for reward in self._rewards(verifier, prompt, [sample])]
             self.raised += 1
             self._first_error = self._first_error or f"{type(error).__name__}: {error}"
             return [-math.inf]
 
-    def _call(self, prompt: Prompt, samples: Samples) -> list[float | None]:
-        assert self.verifier is not None
+    def _call(self, verifier: Verifier, prompt: Prompt, samples: Samples) -> list[float | None]:
         columns = {key: value for key, value in prompt.rows[0].items() if key not in ("completion", "completion_ids")}
-        if self.verifier in BUILT_IN.values():
+        if verifier in BUILT_IN.values():
             columns["answers"] = prompt.aliases()
         texts = [sample.text for sample in samples]
         chats = [[{"role": "assistant", "content": text}] for text in texts]
@@ -106,8 +103,8 @@ class VerifierScorer(Scorer):
             "log_extra": _ignore,
             "log_metric": _ignore,
         }
-        rewards = self.verifier(**keywords)
-        if inspect.iscoroutine(rewards):
+        rewards = verifier(**keywords)
+        if isinstance(rewards, Coroutine):
             with ThreadPoolExecutor(1) as thread:  # a notebook's own event loop is already running
                 rewards = thread.submit(asyncio.run, rewards).result()
         if len(rewards) != len(samples):

@@ -4,35 +4,32 @@ import importlib
 import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine, Sequence
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
+from trl_coverage.data.prompts import Content
 from trl_coverage.errors import SetupError, missing_extra, refuse
 
-from .normalise import normalise, same_answer
+from .normalise import is_one_of
 
-Verifier = Callable[..., Any]
+Rewards = Sequence[float | None]
+Verifier = Callable[..., Rewards | Coroutine[None, None, Rewards]]
 
-_LOADED_BEFORE: dict[
-    Path, set[str]
-] = {}  # for each folder that we put on the path, the modules that were there already
-
-
-def _text(completion: Any) -> str:
-    return completion if isinstance(completion, str) else completion[-1]["content"]
+# For each folder that we put on the path, the modules that were there already.
+_LOADED_BEFORE: dict[Path, set[str]] = {}
 
 
-def exact_match(completions: list[Any], answers: list[list[str]], **_: Any) -> list[float]:
-    return [
-        float(bool(given) and any(same_answer(given, normalise(alias)) for alias in aliases))
-        for given, aliases in zip(map(normalise, map(_text, completions)), answers, strict=True)
-    ]
+def _text(completion: Content) -> str:
+    return completion if isinstance(completion, str) else str(completion[-1]["content"])
 
 
-def math_match(completions: list[Any], answers: list[list[str]], **_: Any) -> list[float | None]:
+def exact_match(completions: Sequence[Content], answers: list[list[str]], **_: object) -> Rewards:
+    return [float(is_one_of(_text(each), aliases)) for each, aliases in zip(completions, answers, strict=True)]
+
+
+def math_match(completions: Sequence[Content], answers: list[list[str]], **_: object) -> Rewards:
     """Whether the final answer equals a gold one, by math-verify. None where no gold answer can be parsed."""
     from .maths import is_right, parse_gold  # needs the `math` extra
 
@@ -68,12 +65,11 @@ def find_verifier(name: str | Verifier) -> Verifier:
 
 def _import(source: str) -> ModuleType:
     """A file and the helpers beside it are read anew each time, so that an edit takes effect within one process."""
-    is_file = source.endswith(".py")
-    path = Path(os.path.abspath(os.path.expanduser(source)))
-    folder = path.parent if is_file else Path.cwd()
-    if not is_file:
-        sys.path += {str(folder)} - set(sys.path)
+    if not source.endswith(".py"):
+        sys.path += {str(Path.cwd())} - set(sys.path)
         return importlib.import_module(source)
+    path = Path(os.path.abspath(os.path.expanduser(source)))
+    folder = path.parent
     _forget_helpers()
     if folder in _LOADED_BEFORE or str(folder) not in sys.path:
         # Behind installed packages, and ahead of other verifiers' folders, whose helpers may have the same names.

@@ -17,9 +17,8 @@ MOST_SPLIT = 0.25
 FEWEST_WORDS, MOST_WORDS = 30, 5000
 
 _WORD = re.compile(r"[^\W\d_]+")
-_SYMBOL = re.compile(
-    r"(?<![\u03ac-\u03ce])[\u03b1-\u03c9](?![\u03ac-\u03ce])", re.IGNORECASE
-)  # a lone Greek letter is mathematics
+# A lone Greek letter is mathematics.
+_SYMBOL = re.compile(r"(?<![\u03ac-\u03ce])[\u03b1-\u03c9](?![\u03ac-\u03ce])", re.IGNORECASE)
 
 
 class Vocabulary:

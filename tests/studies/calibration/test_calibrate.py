@@ -27,8 +27,8 @@ from trl_coverage.data.files import numbered
 from trl_coverage.data.prompts import gather_prompts
 from trl_coverage.errors import SetupError
 from trl_coverage.sampling.local import sampler
-from trl_coverage.studies.calibration.fitting import gold_tokens
-from trl_coverage.studies.calibration.gold import GoldPicker
+from trl_coverage.studies.calibration.abstention import abstention_steps
+from trl_coverage.studies.calibration.gold import GoldPicker, gold_tokens
 from trl_coverage.studies.calibration.questions import split_questions
 
 TOKENIZER = make_tokenizer()
@@ -112,6 +112,18 @@ def test_the_figures_follow_from_the_samples(keys):
         expected = [np.mean(correct), brier_score_loss(correct, confidence), roc_auc_score(correct, confidence)]
         assert [method["figures"][name]["value"] for name in ("accuracy", "brier", "auroc")] == pytest.approx(expected)
     assert len(found["measures"]) == 3 * 7
+    brier = [method["figures"]["brier"]["value"] for method in found["methods"]]
+    gaps = [method["saved_minus_this"]["brier"]["value"] for method in found["methods"][1:]]
+    assert gaps == pytest.approx([brier[0] - each for each in brier[1:]])
+
+    prompts = [each.prompt.content for each in splits.test]
+    greedy = sample(model, TOKENIZER, prompts, temperatures=[0], max_new_tokens=1)
+    assert found["greedy_accuracy"] == pytest.approx(np.mean([s.text.strip() in QUIZ[0]["answers"] for s in greedy]))
+    confidence, correct = map(np.array, zip(*majority(splits.validation, found["tau"]), strict=True))
+    assert found["fits"][found["loss"]]["brier"] == pytest.approx(brier_score_loss(correct, confidence))
+    # The promise is made on validation, by group, and shared between the two losses.
+    steps = abstention_steps(confidence.round(12), correct, [each.group for each in splits.validation], candidates=2)
+    assert load_calibrated("out").saved.thresholds == steps
 
 
 def test_splits_keep_groups_apart_whatever_the_order_and_examples_leave_the_fit(keys):
@@ -154,6 +166,8 @@ def test_the_loaded_object_answers_and_abstains_as_the_test_split_did(keys, more
     assert answered == pytest.approx(found["abstention"]["test"]["coverage"]["value"])
     model.threshold = np.median([each.confidence for each in answers])
     assert [each.answer is None for each in model.answer_all(prompts)] == [c < model.threshold for _, c, _ in answers]
+    with pytest.raises(SetupError, match="one for each of the 2 prompts"):
+        model.answer_all(prompts[:2], "ab")
     model.abstain_at(None)
     assert model(prompts[0]).answer == found["answers"][0]["answer"]
     if "isotonic" not in more:

@@ -1,5 +1,6 @@
 """How a calibration judges stored samples."""
 
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from trl_coverage import CalibrationConfig
 from trl_coverage.data.prompts import held_out_prompts
 from trl_coverage.errors import SetupError
 from trl_coverage.sampling.index import SampleIndex
+from trl_coverage.sampling.types import Sample
 from trl_coverage.studies.calibration.judging import GREEDY, Judge
 from trl_coverage.studies.calibration.questions import Question
 from trl_coverage.studies.calibration.rules import Rule
@@ -22,9 +24,9 @@ def judged(texts, remembered=None, **keys):
     keys = {"clustering": "exact_match", "num_samples": len(texts)} | keys
     config = CalibrationConfig(model_name_or_path="unused", eval_file="unused", output_dir=".", **keys)
     (prompt,), index = held_out_prompts([{"prompt": CAPITAL, "answers": ["Paris"]}]), SampleIndex()
-    sample = {"prompt_id": prompt.id, "token_ids": [1], "logprob": -1.0, "finish_reason": "eos"}
-    for temperature in (GREEDY, 1.0):
-        index.add(sample | {"temperature": temperature, "sample_index": n, "text": t} for n, t in enumerate(texts))
+    for temperature, (n, text) in product((GREEDY, 1.0), enumerate(texts)):
+        sample = Sample(temperature=temperature, sample_index=n, text=text, token_ids=[n] * 2, logprob=-1.0 / (n + 1))
+        index.add([(prompt.id, sample)])
     judge, memo = Judge(config, "cpu"), Memo(config, PartialState())
     if remembered:
         memo.values("", ["clusters", judge.nli_version], [(CAPITAL, texts)], lambda _: iter([{0: remembered}]))
@@ -40,6 +42,14 @@ def test_answers_are_clustered_without_their_reasoning_but_a_users_grader_sees_i
     assert judged(THOUGHTS) == ("Paris", 0.5, True)
     Path("mine.py").write_text("def thinks(completions, **_):\n    return ['<think>' in c for c in completions]\n")
     assert judged(THOUGHTS, grader="mine.py:thinks") == ("Paris", 0.5, True)
+
+
+def test_a_users_grader_gets_the_text_and_tokens_of_the_sample_that_answers():
+    Path("mine.py").write_text(
+        "def second(completions, completion_ids, **_):\n"
+        "    return [completions == ['<think>Nice?</think> Paris'] and completion_ids == [[1, 1]]]\n"
+    )
+    assert judged(THOUGHTS, grader="mine.py:second") == ("Paris", 0.5, True)
 
 
 def test_clusters_that_earlier_rules_made_are_not_reused(nli):

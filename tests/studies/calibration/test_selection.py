@@ -4,7 +4,8 @@ import numpy as np
 
 from trl_coverage.studies.calibration.judging import Answers, Judged
 from trl_coverage.studies.calibration.rules import RULES, Rule
-from trl_coverage.studies.calibration.selection import best_loss, best_rule
+from trl_coverage.studies.calibration.selection import best_loss, best_rule, validate
+from trl_coverage.studies.calibration.temperature import Fit
 
 
 def answers(confidence, right):
@@ -19,5 +20,9 @@ def test_a_few_more_right_answers_do_not_select_an_overconfident_measure():
 
 
 def test_smoothing_must_win_on_brier_without_giving_up_accuracy():
-    for other, chosen in [(answers(0.6, 60), "other"), (answers(0.9, 60), "nll"), (answers(0.1, 0), "nll")]:
-        assert best_loss({"nll": answers(0.9, 60), "other": other}) == chosen
+    def fit(given):
+        return validate(Fit(1.0, False), Judged({(1.0, Rule("e_sc")): given}, np.zeros(100), {}, {}), "e_sc")
+
+    cases = [((0.6, 60), "other"), ((0.6, 58), "other"), ((0.6, 57), "nll"), ((0.9, 60), "nll"), ((0.1, 0), "nll")]
+    for other, chosen in cases:
+        assert best_loss({"nll": fit(answers(0.9, 60)), "other": fit(answers(*other))}) == chosen

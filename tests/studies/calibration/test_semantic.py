@@ -7,7 +7,9 @@ from trl_coverage.metrics import (
     semantic_confidence,
     semantic_entropy,
 )
-from trl_coverage.studies.calibration.semantic import MEASURES, ranked_answers
+from trl_coverage.sampling.types import Sample
+from trl_coverage.studies.calibration.rules import Rule
+from trl_coverage.studies.calibration.semantic import MEASURES
 
 SCORES, CLUSTERS = np.log([0.8, 0.6, 0.6, 0.5, 0.4, 0.9]), [0, 0, 0, 1, 1, 2]
 
@@ -35,10 +37,24 @@ def test_scores_that_would_underflow(measure):
     assert semantic_confidence([-900.0] * 40, [0, 1] * 20, measure, 0.5) == pytest.approx([0.5, 0.5])
 
 
+def ranked(measure, scores, clusters):
+    """Sample n has n + 1 tokens, so that only their mean log-probability gives `scores`."""
+    samples = [
+        Sample(
+            temperature=1, sample_index=n, text=f"<think>?</think> {n}", token_ids=[0] * (n + 1), logprob=s * (n + 1)
+        )
+        for n, s in enumerate(scores)
+    ]
+    return {each.answer: each.confidence for each in Rule(measure).rank(samples, clusters)}
+
+
 def test_the_answer_is_the_top_clusters_likeliest_member():
-    assert [at for at, _ in ranked_answers(SCORES, CLUSTERS, "e_sc", 1)] == [0, 3, 5]
-    assert [at for at, _ in ranked_answers(SCORES, CLUSTERS, "ml_sc", 1)] == [5, 0, 3]
-    assert ranked_answers([-2, -1], [0, 1], "e_sc", 1) == [(1, 0.5), (0, 0.5)]
+    assert list(ranked("e_sc", SCORES, CLUSTERS)) == ["0", "3", "5"]
+    assert list(ranked("e_sc", SCORES[::-1], CLUSTERS[::-1])) == ["5", "2", "0"]
+    by_mean = ranked("ml_sc", SCORES, CLUSTERS)
+    assert list(by_mean) == ["5", "0", "3"]
+    assert [by_mean[each] for each in "035"] == pytest.approx(WORKED["ml_sc"], abs=1e-6)
+    assert [*ranked("e_sc", [-2, -1], [0, 1]).items()] == [("1", 0.5), ("0", 0.5)]
     assert semantic_entropy([0.5, 0.25, 0.25, 0]) == pytest.approx(1.5 * np.log(2))
 
 

@@ -35,11 +35,9 @@ def abstention_steps(
     columns = np.array([rescaled(thresholds, knots), *seen, bounds])
     lowest_of_each = np.append(np.diff(columns[0]) < 0, True)  # the map gives a run of thresholds one value
     steps: list[Step] = []
-    for step in (
-        Step(**dict(zip(Step.model_fields, row, strict=True))) for row in columns.T[lowest_of_each][::-1].tolist()
-    ):
-        if not steps or _in_tenths(step.error_bound) < _in_tenths(steps[-1].error_bound):
-            steps.append(step)
+    for threshold, coverage, error_rate, bound in columns.T[lowest_of_each][::-1].tolist():
+        if not steps or _in_tenths(bound) < _in_tenths(steps[-1].error_bound):
+            steps.append(Step(threshold=threshold, coverage=coverage, error_rate=error_rate, error_bound=bound))
     return steps
 
 

@@ -4,6 +4,7 @@ import math
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from trl_coverage.data.types import Content
 from trl_coverage.errors import SetupError
 from trl_coverage.sampling.local.sampler import LocalSampler
 from trl_coverage.sampling.saved_model import LoadingKeys, SavedModel
-from trl_coverage.sampling.types import Request
+from trl_coverage.sampling.types import Request, Sample
 from trl_coverage.scoring.clusters import cluster_answers
 from trl_coverage.scoring.entailment import Entailment
 from trl_coverage.studies.config import holds_model
@@ -23,7 +24,7 @@ from trl_coverage.studies.config import holds_model
 from .abstention import read_steps, threshold_for
 from .prompting import LONGEST_QUESTION, bare_question
 from .result import CALIBRATION_FILE, Calibration
-from .rules import rescaled
+from .rules import Candidate, rescaled
 
 
 class Answer(NamedTuple):
@@ -34,13 +35,7 @@ class Answer(NamedTuple):
 
 class CalibratedModel:
     def __init__(self, saved: Calibration, sampler: LocalSampler, entails: Entailment | None) -> None:
-        self.saved, self.sampler, self.entails, self.tau, self.steps = (
-            saved,
-            sampler,
-            entails,
-            saved.tau,
-            saved.thresholds,
-        )
+        self.saved, self.sampler, self.entails, self.tau = saved, sampler, entails, saved.tau
         self.abstain_at(saved.max_error_rate)
 
     def abstain_at(self, max_error_rate: float | None) -> None:
@@ -49,13 +44,13 @@ class CalibratedModel:
             raise SetupError(f"`max_error_rate` is a share, from 0 to 1; got {max_error_rate}.")
         if max_error_rate is None:
             self.threshold = 0.0
-        elif step := threshold_for(self.steps, max_error_rate):
+        elif step := threshold_for(steps := self.saved.thresholds, max_error_rate):
             self.threshold = step.threshold
         else:
             self.threshold = math.inf
             warnings.warn(
                 f"No threshold can promise an error rate of {max_error_rate:.1%}, so every answer is withheld. The "
-                f"lowest promise is {min(each.error_bound for each in self.steps):.1%}. More validation questions, or "
+                f"lowest promise is {min(each.error_bound for each in steps):.1%}. More validation questions, or "
                 "a set `measure` and `fit_loss`, lower it: calibrate again.",
                 stacklevel=2,
             )
@@ -70,26 +65,26 @@ class CalibratedModel:
             raise SetupError("`prompts` must be a list, with each prompt a text or a list of messages, and none empty.")
         if self.saved.question_column and self.entails and not questions:
             raise SetupError(f"Also pass each prompt's question, as the column `{self.saved.question_column}` did.")
-        saved, params = self.saved, self.saved.decoding.at(self.tau)
-        seen = [
-            Prompt(saved.prompting(each), saved.chat_template_kwargs, f"Prompt {n}")
-            for n, each in enumerate(prompts, 1)
-        ]
-        requests = [Request(at, prompt, params, range(saved.num_samples)) for at, prompt in enumerate(seen)]
-        drawn = {
-            (each.prompt_index, each.sample_index): each for batch in self.sampler.draw(requests) for each in batch
-        }
-        samples = [[drawn[at, n] for n in range(saved.num_samples)] for at in range(len(prompts))]
+        if questions and (isinstance(questions, str) or len(questions) != len(prompts)):
+            raise SetupError(f"`questions` must be a list with one for each of the {len(prompts)} prompts.")
+        saved, requests = self.saved, []
+        for at, content in enumerate(prompts):
+            seen = Prompt(saved.prompting(content), saved.chat_template_kwargs, f"Prompt {at + 1}")
+            requests.append(Request(at, seen, saved.decoding.at(self.tau), range(saved.num_samples)))
+        samples: list[list[Sample]] = [[] for _ in prompts]
+        for sample in sorted(chain.from_iterable(self.sampler.draw(requests)), key=lambda each: each.sample_index):
+            samples[sample.prompt_index].append(sample)
         asked = [each.strip()[-LONGEST_QUESTION:] for each in questions] if questions else map(bare_question, prompts)
         items = [(text, [each.text for each in own]) for text, own in zip(asked, samples, strict=True)]
         clusters = cluster_answers(items, self.entails)
         return [self._answer(saved.rule.rank(*each)) for each in zip(samples, clusters, strict=True)]
 
-    def _answer(self, ranked: list[tuple[str, float]]) -> Answer:
-        confidence = float(rescaled(ranked[0][1], self.saved.isotonic))
+    def _answer(self, ranked: list[Candidate]) -> Answer:
+        confidence = float(rescaled(ranked[0].confidence, self.saved.isotonic))
+        meanings = [(each.answer, each.confidence) for each in ranked]
         if confidence < self.threshold:
-            return Answer(None, confidence, ranked)
-        return Answer(ranked[0][0], confidence, ranked[1:])
+            return Answer(None, confidence, meanings)
+        return Answer(ranked[0].answer, confidence, meanings[1:])
 
 
 def load_calibrated(

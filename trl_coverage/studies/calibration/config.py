@@ -22,9 +22,7 @@ class CalibrationConfig(StudyConfig):
     stop: list[str] | None = key(None, "Strings that end an answer. By default a line break; in a flag, that is \\n.")
     num_samples: int = key(10, "Answers sampled per question.")
 
-    question_column: str | None = key(
-        None, "The bare question, for the NLI model. By default it is cut from the prompt."
-    )
+    question_column: str | None = key(None, "The bare question, for the NLI model. By default cut from the prompt.")
     group_column: str | None = key(None, "Questions with one value in this column stay in one split.")
     fit_fraction: float = key(0.25, "The share of questions that fit the temperature.")
     validation_fraction: float = key(0.25, "The share that choose the measure and threshold. The rest are the test.")
@@ -37,9 +35,7 @@ class CalibrationConfig(StudyConfig):
     measure: str | None = key(None, "By default the best on validation.", choices=tuple(MEASURES))
     clustering: str = key("entailment", "What makes two answers one.", choices=["entailment", "exact_match"])
     nli_model: str = key(DEFAULT_NLI_MODEL, "The model that judges entailment.")
-    grader: str = key(
-        "overlap", "`overlap`, `entailment`, `exact_match`, `math`, or a reward function as file.py:name."
-    )
+    grader: str = key("overlap", "`overlap`, `entailment`, `exact_match`, `math`, or a verifier as file.py:name.")
     isotonic: bool = key(False, "Have the saved calibration also rescale its confidence, by isotonic regression.")
     max_error_rate: float | None = key(None, "Abstain so that, with 95% confidence, at most this share is wrong.")
 

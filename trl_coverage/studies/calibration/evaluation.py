@@ -1,6 +1,7 @@
 """The test split's figures, with 95% intervals from resampling whole groups of questions."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,49 +15,50 @@ MOST_CURVE_POINTS = 200
 Functions = Mapping[str, Callable[[Tally], NDArray]]
 
 
+class Resampled(NamedTuple):
+    draws: dict[str, NDArray]  # each figure's value, and then its value in each resample
+    answers: int
+    rarer: int  # the right answers or the wrong ones, whichever are fewer
+
+
 class Evaluation:
     def __init__(self, groups: Sequence[str]) -> None:
         distinct, self.group_of = np.unique(groups, return_inverse=True)
         self.num_groups = len(distinct)
 
-    def draws(self, scores: NDArray, correct: NDArray, functions: Functions = FIGURES) -> dict[str, NDArray]:
-        """Each figure's value, and then its value in each resample. These are the same at every call, so they pair."""
+    def resample(self, scores: NDArray, correct: NDArray, functions: Functions = FIGURES) -> Resampled:
+        """The resamples are the same at every call, so they pair."""
         weights = (counts[:, self.group_of] for counts in resample_counts(self.num_groups))
         tallies = (Tally.of(scores, correct, each) for part in ([np.ones((1, len(scores)))], weights) for each in part)
         values = np.concatenate([[function(tally) for function in functions.values()] for tally in tallies], axis=1)
-        return dict(zip(functions, values, strict=True))
+        rarer = int(min(correct.sum(), (~correct).sum()))
+        return Resampled(dict(zip(functions, values, strict=True)), len(correct), rarer)
 
-    def figures(self, draws: dict[str, NDArray], correct: NDArray) -> Figures:
+    def figures(self, of: Resampled) -> Figures:
         # Where a bootstrap is too narrow. AUROC varies at most as a share of the rarer class does.
-        trials, figures = {"accuracy": len(correct), "auroc": _rarer(correct)}, {}
-        for name, values in draws.items():
-            few = name in trials and (_rarer(correct) < ENOUGH_OUTCOMES or values[0] in (0, 1))
-            figures[name] = self._figure(values, 0, trials[name] if few else None)
+        trials, figures = {"accuracy": of.answers, "auroc": of.rarer}, {}
+        for name, values in of.draws.items():
+            few = of.rarer < ENOUGH_OUTCOMES or values[0] in (0, 1)
+            figures[name] = self._figure(values, 0, trials.get(name) if few else None)
         return figures
 
-    def differences(self, draws: Sequence[dict[str, NDArray]], correct: Sequence[NDArray]) -> Figures:
-        """The first of two methods, less the second: paired, unless right or wrong answers are too few for that."""
-        if min(map(_rarer, correct)) >= ENOUGH_OUTCOMES:
-            return {name: self._figure(draws[0][name] - draws[1][name], -1) for name in draws[0]}
-        first, second = (self.figures(*each) for each in zip(draws, correct, strict=True))
-        return {
-            name: a and b and Estimate(a.value - b.value, a.low - b.high, a.high - b.low)
-            for name, a, b in zip(first, first.values(), second.values(), strict=True)
-        }
+    def differences(self, first: Resampled, second: Resampled) -> Figures:
+        """The first less the second: paired, unless right or wrong answers are too few for that."""
+        if min(first.rarer, second.rarer) >= ENOUGH_OUTCOMES:
+            return {name: self._figure(values - second.draws[name], -1) for name, values in first.draws.items()}
+        pairs = zip(self.figures(first).items(), self.figures(second).values(), strict=True)
+        return {name: a and b and Estimate(a.value - b.value, a.low - b.high, a.high - b.low) for (name, a), b in pairs}
 
     def entropy_auroc(self, entropy: NDArray, correct: NDArray) -> Estimate | None:
-        return self.figures(self.draws(-entropy, correct, {"auroc": auroc}), correct)["auroc"]
+        return self.figures(self.resample(-entropy, correct, {"auroc": auroc}))["auroc"]
 
     def abstaining(self, confidence: NDArray, correct: NDArray, threshold: float) -> Figures:
         """The share of questions answered, and the share of those answers that are wrong."""
         answered = confidence >= threshold
 
         def share(among: NDArray, hit: NDArray) -> Estimate | None:
-            def of(tally: Tally) -> NDArray:
-                with np.errstate(invalid="ignore"):
-                    return tally.right @ tally.scores / (tally.answers @ tally.scores)
-
-            return self._figure(self.draws(among.astype(float), hit, {"share": of})["share"], 0, int(among.sum()))
+            draws = self.resample(among, hit, {"share": _share_of_marked}).draws
+            return self._figure(draws["share"], 0, int(among.sum()))
 
         return {"coverage": share(np.ones_like(answered), answered), "error_rate": share(answered, ~correct)}
 
@@ -69,8 +71,10 @@ class Evaluation:
         return found.covering(exact).within(least, 1)
 
 
-def _rarer(correct: NDArray) -> int:
-    return int(min(correct.sum(), (~correct).sum()))
+@np.errstate(invalid="ignore")
+def _share_of_marked(tally: Tally) -> NDArray:
+    """The share that is right of those that score 1, where the others score 0."""
+    return tally.right @ tally.scores / (tally.answers @ tally.scores)
 
 
 def reliability_bins(confidence: NDArray, correct: NDArray) -> list[Bin]:

@@ -37,8 +37,13 @@ class Tally:
 
     @property
     def bins(self) -> NDArray:
-        """[U, BINS] membership in bins of equal width, each closed on the right."""
-        return np.eye(BINS)[np.ceil((self.scores * BINS).round(9)).clip(1, BINS).astype(int) - 1]
+        """[U, BINS] one-hot."""
+        return np.eye(BINS)[bin_of(self.scores)]
+
+
+def bin_of(scores: NDArray) -> NDArray:
+    """Bins have equal widths, and each is closed on the right."""
+    return np.ceil((scores * BINS).round(9)).clip(1, BINS).astype(int) - 1
 
 
 def accuracy(tally: Tally) -> NDArray:

@@ -1,12 +1,9 @@
 """The temperature that each loss finds on the fit split."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
-from functools import partial
 
 import numpy as np
-from transformers import PreTrainedTokenizerBase
 
 from trl_coverage.sampling.local.sampler import LocalSampler
 from trl_coverage.sampling.saved_model import SavedModel
@@ -14,7 +11,7 @@ from trl_coverage.sampling.store import Provenance
 from trl_coverage.sampling.types import Request
 from trl_coverage.studies.memo import Memo
 
-from .gold import GoldPicker
+from .gold import GoldPicker, gold_tokens
 from .questions import Question
 from .temperature import LOSSES, Fit, fit_temperature
 
@@ -36,20 +33,3 @@ def fit_each_loss(
     fits = dict(zip(LOSSES, map(fit_temperature, slopes), strict=True))
     # The temperature names each sample's random stream, so the batch size must not move its last digit.
     return {loss: replace(fit, tau=float(f"{fit.tau:.3g}")) for loss, fit in fits.items()}
-
-
-def gold_tokens(tokenizer: PreTrainedTokenizerBase, question: Question) -> list[int]:
-    """As they follow the prompt. Encoded alone, the answer could gain or lose a leading space."""
-
-    def encode(text: str) -> list[int]:
-        return tokenizer(text, add_special_tokens=False)["input_ids"]
-
-    before, completion = question.prompt.content, question.completion
-    if not isinstance(before, str):
-        render = partial(tokenizer.apply_chat_template, tokenize=False, **question.prompt.template_kwargs)
-        answered = render([*before, {"role": "assistant", "content": completion}])
-        before = render(before, add_generation_prompt=True)
-        if gap := re.match(rf"{re.escape(before)}(\s*){re.escape(completion)}", answered):  # the template's own space
-            completion = gap[1] + completion
-    start, whole = encode(before), encode(before + completion)
-    return whole[len(start) :] if whole[: len(start)] == start else encode(completion)

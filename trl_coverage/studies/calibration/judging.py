@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -77,46 +77,48 @@ class Judge:
         else:
             clusters = cluster_answers(items, None)
 
-        completions = defaultdict(list)
-        given, cut_off, empty = defaultdict(list), dict.fromkeys(temperatures, 0.0), dict.fromkeys(temperatures, 0.0)
+        best, entropies = defaultdict(list), defaultdict(list)
+        cut_off, empty = dict.fromkeys(temperatures, 0.0), dict.fromkeys(temperatures, 0.0)
         for (question, t), ids in zip(cells, clusters, strict=True):
-            samples = index.read(question.prompt.id, t, 0, count)
+            samples = index.read(question.prompt.id, t, 0, count)  # again, since all of them may not fit in memory
             cut_off[t] += sum(each.finish_reason == "length" for each in samples) / count / len(questions)
             empty[t] += sum(not after_reasoning(each.text).strip() for each in samples) / count / len(questions)
-            # A user's own grader gets the whole completion, as TRL would give it.
-            whole = {after_reasoning(each.text).strip(): each.text.strip() for each in reversed(samples)}
             for rule in RULES:
                 ranked = rule.rank(samples, ids)
-                completions[t, rule].append(whole.get(ranked[0][0], ranked[0][0]))
-                given[t, rule].append((*ranked[0], round(semantic_entropy([each[1] for each in ranked]), 12)))
-        greedy = [index.read(each.prompt.id, GREEDY, 0, 1)[0].text.strip() for each in questions]
-        texts = [[text for text, _, _ in each] for each in given.values()]
-        greedy_correct, *correct = self._grade(questions, [greedy, *completions.values()], memo)
+                best[t, rule].append(ranked[0])
+                entropies[t, rule].append(round(semantic_entropy([each.confidence for each in ranked]), 12))
+        greedy = [index.read(each.prompt.id, GREEDY, 0, 1)[0] for each in questions]
+        chosen = [[each.sample for each in own] for own in best.values()]
+        greedy_correct, *correct = self._grade(questions, [greedy, *chosen], memo)
         answers = {
-            place: Answers(own, *np.array([each[1:] for each in given[place]]).T, verdicts)  # type: ignore[call-arg]
-            for place, own, verdicts in zip(given, texts, correct, strict=True)
+            at: Answers([c.answer for c in own], np.array([c.confidence for c in own]), np.array(entropies[at]), right)
+            for (at, own), right in zip(best.items(), correct, strict=True)
         }
         return Judged(answers, greedy_correct, cut_off, empty)
 
-    def _grade(self, questions: Sequence[Question], texts: list[list[str]], memo: Memo) -> list[NDArray]:
+    def notes(self) -> list[str]:
+        return self.verifier.notes() if self.verifier and self.verifier.raised else []
+
+    def _grade(self, questions: Sequence[Question], answers: list[list[Sample]], memo: Memo) -> list[NDArray]:
         """For each list with one answer per question, the verdicts."""
-        distinct = sorted({pair for each in texts for pair in enumerate(each)})
+        distinct = {(at, each.text.strip()): each for own in answers for at, each in enumerate(own)}
         items = [(questions[at].text, text, questions[at].aliases) for at, text in distinct]
-        if self.verifier:
-            verdicts = [self._verify(questions[at], text) for at, text in distinct]
+        if verifier := self.verifier:
+            verdicts = [_verify(verifier, questions[at], replace(s, text=text)) for (at, text), s in distinct.items()]
         elif self.config.grader == "entailment":
             compute = in_parts(partial(grade, grader="entailment", entails=self.entails), items, 256)
             verdicts = memo.values("Grading", ["grades", RULES_VERSION, self.nli_version], items, compute)
         else:
             verdicts = grade(items, self.config.grader)
         known = dict(zip(distinct, verdicts, strict=True))
-        return [np.array([known[pair] for pair in enumerate(each)]) for each in texts]
+        return [np.array([known[at, each.text.strip()] for at, each in enumerate(own)]) for own in answers]
 
-    def _verify(self, question: Question, text: str) -> bool:
-        assert self.verifier is not None
-        if (scores := self.verifier.score(question.source, [Sample(temperature=1, sample_index=0, text=text)])) is None:
-            raise SetupError(f"{question.source.where}: the grader gave no verdict on {text!r:.60}.")
-        return bool(scores.figures["precision"])
+
+def _verify(verifier: VerifierScorer, question: Question, sample: Sample) -> bool:
+    """A user's own grader gets the whole completion and its tokens, as TRL would give them."""
+    if (scores := verifier.score(question.source, [sample])) is None:
+        raise SetupError(f"{question.source.where}: the grader gave no verdict on {sample.text!r:.60}.")
+    return bool(scores.figures["precision"])
 
 
 def _refuse_unfinished_reasoning(texts: Sequence[str]) -> None:

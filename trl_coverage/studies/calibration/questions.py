@@ -2,7 +2,9 @@
 
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from trl_coverage.data.names import find_column
 from trl_coverage.data.prompts import Prompt, at_most, fingerprint, has_conversations
@@ -33,6 +35,9 @@ class Splits:
     validation: list[Question]
     test: list[Question]
 
+    def __iter__(self) -> Iterator[Question]:
+        return chain(self.fit, self.validation, self.test)
+
 
 def read_questions(config: CalibrationConfig, model: SavedModel) -> tuple[CalibrationConfig, Splits]:
     """The questions, and the config with the defaults filled in that follow them and the model."""
@@ -41,7 +46,7 @@ def read_questions(config: CalibrationConfig, model: SavedModel) -> tuple[Calibr
         config = replace(config, prompt_format="chat" if config.as_chat else "text")
     config = with_format(config, prompts, model)
     splits = split_questions(prompts, config)
-    asked = [replace(q.prompt, rows=q.source.rows) for q in (*splits.fit, *splits.validation, *splits.test)]
+    asked = [replace(q.prompt, rows=q.source.rows) for q in splits]
     if config.stop is None and (drawn := drawn_before(config)):
         config = replace(config, stop=[*drawn.provenance.params.stop])
     elif config.stop is None and (will_reason(asked[0], model.tokenizer) or any(map(_spans_lines, asked))):
@@ -76,7 +81,7 @@ def split_questions(prompts: list[Prompt], config: CalibrationConfig) -> Splits:
     as_chat = config.prompt_format == "chat" if config.prompt_format else has_conversations(prompts)
     plain = Prompting(config.prompt_template, as_chat)
     shots = _examples(fit, config.num_shots)
-    prompting = Prompting(plain.template, plain.as_chat, [(each.content, _completion(each, plain)) for each in shots])
+    prompting = replace(plain, examples=[(each.content, _completion(each, plain)) for each in shots])
 
     def question(prompt: Prompt, group: str) -> Question:
         column = config.question_column

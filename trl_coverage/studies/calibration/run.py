@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from accelerate import PartialState
+from pydantic import JsonValue
 
 from trl_coverage.errors import refuse
 from trl_coverage.sampling.index import SampleIndex
@@ -14,18 +15,16 @@ from trl_coverage.studies.memo import Memo
 from trl_coverage.studies.output import replacing_result, study_files, study_folder
 from trl_coverage.studies.setup import join_ranks
 
-from .abstention import abstention_steps
 from .config import CalibrationConfig
-from .evaluation import Evaluation
-from .findings import BASELINES, Method, abstention_at, compare_measures, compare_methods, notes_on
+from .findings import BASELINES, Findings
 from .fitting import fit_each_loss
 from .judging import GREEDY, Judge, Judged
 from .questions import Question, read_questions
-from .result import CALIBRATION_FILE, STUDY_FILE, Calibration, CalibrationStudy, GradedAnswer, LossFit, NliModel
-from .selection import best_loss, best_rule, brier_of, rules_of
+from .result import CALIBRATION_FILE, STUDY_FILE, Calibration, CalibrationStudy, NliModel
+from .selection import best_loss, validate
 
 
-def calibrate(config: CalibrationConfig) -> dict | None:
+def calibrate(config: CalibrationConfig) -> dict[str, JsonValue] | None:
     """Writes `calibration.json` and `calibration_study.json`, and returns the latter on the first rank.
 
     See docs/calibration.md.
@@ -42,65 +41,37 @@ def _calibrate(config: CalibrationConfig, ranks: PartialState) -> CalibrationStu
         model = SavedModel(config.model_name_or_path or "", config, ranks)
         (config, splits), judge = read_questions(config, model), Judge(config, ranks.device)
     # A question that is too long or unreadable must not wait for its split's turn.
-    model.check([each.prompt for each in (*splits.fit, *splits.validation, *splits.test)], config.params.max_new_tokens)
+    model.check([each.prompt for each in splits], config.params.max_new_tokens)
     judge.check([*splits.validation, *splits.test])
     identity = model.identity(splits.prompting.as_chat)
 
     with closing(SampleIndex()) as index:
         drawn = Provenance(identity, config.params)
-        store, memo = (
-            SampleStore(config.folder, drawn, index, overwrite=config.overwrite_output_dir),
-            Memo(config, ranks),
-        )
+        store = SampleStore(config.folder, drawn, index, overwrite=config.overwrite_output_dir)
+        memo = Memo(config, ranks)
 
         def judged(questions: list[Question], taus: list[float]) -> Judged:
             counts, prompts = dict.fromkeys([*taus, *BASELINES], config.num_samples), [q.prompt for q in questions]
             store.fill(SavedModelSampler(model, config.batch_size), prompts, counts | {GREEDY: 1})
             return judge(questions, list(counts), index, memo)
 
-        fits = fit_each_loss(model, drawn, splits.fit, config.batch_size, memo)
-        fits = {loss: fit for loss, fit in fits.items() if config.fit_loss in (None, loss)}
-        validation = judged(splits.validation, [fit.tau for fit in fits.values()])
-        by_loss = {
-            loss: validation.answers[fit.tau, best_rule(validation, fit.tau, config.measure)]
-            for loss, fit in fits.items()
-        }
-        loss = best_loss(by_loss)
+        fitted = fit_each_loss(model, drawn, splits.fit, config.batch_size, memo)
+        fitted = {loss: fit for loss, fit in fitted.items() if config.fit_loss in (None, loss)}
+        validation = judged(splits.validation, [fit.tau for fit in fitted.values()])
+        fits = {loss: validate(fit, validation, config.measure) for loss, fit in fitted.items()}
+        loss = best_loss(fits)
         test = judged(splits.test, [fits[loss].tau])
     if not ranks.is_main_process:
         return None
 
-    saved = Method.chosen_on(validation, "fitted", fits[loss].tau, config.measure, config.isotonic)
-    answers, groups = validation.answers[saved.tau, saved.rule], [each.group for each in splits.validation]
-    candidates = len(fits) * len(rules_of(config.measure))
-    steps = abstention_steps(answers.confidence, answers.correct, groups, candidates, saved.knots)
-    evaluation, rate = Evaluation([each.group for each in splits.test]), config.max_error_rate
-    given = zip(splits.test, test.answers[saved.tau, saved.rule].texts, *saved.on(test), strict=True)
-    study = CalibrationStudy(
-        name=config.name,
-        source=config.model_name_or_path,
-        tau=saved.tau,
-        loss=loss,
-        fits={n: LossFit(**asdict(fits[n]), brier=brier_of(a), accuracy=a.correct.mean()) for n, a in by_loss.items()},
-        num_questions={name: len(getattr(splits, name)) for name in ("fit", "validation", "test")},
-        num_test_groups=evaluation.num_groups,
-        **{name: getattr(config, name) for name in ("group_column", "num_samples", "clustering", "grader")},
-        methods=compare_methods(saved, config, validation, test, evaluation),
-        measures=list(compare_measures(saved.tau, validation, test, evaluation)),
-        greedy_accuracy=test.greedy_correct.mean(),
-        abstention=None if rate is None else abstention_at(rate, steps, saved, test, evaluation),
-        answers=[
-            GradedAnswer(question=q.text, aliases=q.aliases, answer=text, confidence=stated, correct=bool(right))
-            for q, text, stated, right in given
-        ],
-        notes=[*notes_on(fits, saved, splits, test), *(judge.verifier.notes() if judge.verifier else ())],
-    )
+    findings = Findings(config, splits, fits, loss, validation, test)
+    study, saved = findings.study(judge.notes()), findings.saved
     nli = config.clustering == "entailment" and judge.nli_version
     calibration = Calibration(
         tau=saved.tau,
         **asdict(saved.rule),
         num_samples=config.num_samples,
-        max_error_rate=rate,
+        max_error_rate=config.max_error_rate,
         model_name_or_path=_findable(model.name),
         identity=identity,
         nli_model=NliModel(name=_findable(config.nli_model), version=nli) if nli else None,
@@ -109,7 +80,7 @@ def _calibrate(config: CalibrationConfig, ranks: PartialState) -> CalibrationStu
         question_column=config.question_column,
         chat_template_kwargs=splits.validation[0].prompt.template_kwargs,
         isotonic=saved.knots,
-        thresholds=steps,
+        thresholds=findings.steps,
     )
     with replacing_result(config, STUDY_FILE, study, CALIBRATION_FILE.name):
         study_files(config).write(CALIBRATION_FILE.name, CALIBRATION_FILE.text(calibration))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import astuple
+from functools import partial
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -11,10 +12,14 @@ from trl_coverage.report.plotting import COLOURS, picture
 from trl_coverage.report.text import percent
 from trl_coverage.report.types import Excerpt, Section, Table
 
+from .figures import BINS, bin_of
 from .result import Abstention, CalibrationStudy, Ruled
 
-PICTURES = ("reliability", "risk_coverage")
-
+_CAPTIONS = {
+    "reliability": f"Accuracy against confidence, in {BINS} bins, with 95% binomial intervals. Bars are their shares.",
+    "risk_coverage": "The error rate among the answers given, as the model answers more of the questions.",
+}
+PICTURES = tuple(_CAPTIONS)
 _NAMES = {"accuracy": "accuracy", "ece": "ECE", "ace": "ACE", "brier": "Brier", "auroc": "AUROC"}
 _ENTROPIES = {"entropy_auroc": "its answer", "greedy_entropy_auroc": "the greedy answer"}
 SHOWN_ERRORS = 8
@@ -22,16 +27,8 @@ SHOWN_ERRORS = 8
 
 def calibration_section(study: CalibrationStudy) -> Section:
     pictures = [
-        picture(
-            "reliability",
-            "Accuracy against stated confidence, in 15 bins, with 95% binomial intervals. Bars are each bin's share.",
-            lambda: _reliability(study),
-        ),
-        picture(
-            "risk_coverage",
-            "The error rate among the answers given, as the model answers more of the questions.",
-            lambda: _risk_coverage(study),
-        ),
+        picture(name, caption, partial(draw, study))
+        for (name, caption), draw in zip(_CAPTIONS.items(), (_reliability, _risk_coverage), strict=True)
     ]
     wrong = sorted((each for each in study.answers if not each.correct), key=lambda each: -each.confidence)
     errors = [
@@ -136,8 +133,7 @@ def _reliability(study: CalibrationStudy) -> Figure:
         bins = method.reliability
         stated, counts = np.transpose([(each.confidence, each.count) for each in bins])
         value, low, high = np.transpose([astuple(each.accuracy) for each in bins])
-        centres = (np.ceil((15 * stated).round(9)).clip(min=1) - 0.5) / 15
-        axes.bar(centres, counts / counts.sum(), width=0.06, color="#DDDDDD")
+        axes.bar((bin_of(stated) + 0.5) / BINS, counts / counts.sum(), width=0.06, color="#DDDDDD")
         axes.plot([0, 1], [0, 1], color=COLOURS[0], linestyle="--", linewidth=1)
         axes.vlines(stated, low, high, color=colour, alpha=0.35)
         axes.plot(stated, value, "o", color=colour, clip_on=False)

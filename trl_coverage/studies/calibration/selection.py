@@ -1,12 +1,15 @@
 """Every choice that is made on the validation split."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from sklearn.isotonic import IsotonicRegression
 
 from .figures import Tally, brier
 from .judging import Answers, Judged
-from .rules import RULES, Rule
+from .result import LossFit
+from .rules import RULES, Rule, rescaled
+from .temperature import Fit
 
 # A model that is always wrong and knows it has a perfect Brier score, so a loss may cost only this much accuracy.
 ACCURACY_SLACK = 0.02
@@ -25,14 +28,36 @@ def best_rule(validation: Judged, tau: float, measure: str | None) -> Rule:
     return min(rules_of(measure), key=lambda rule: brier_of(validation.answers[tau, rule]))
 
 
-def best_loss(by_loss: Mapping[str, Answers]) -> str:
+def validate(fit: Fit, validation: Judged, measure: str | None) -> LossFit:
+    answers = validation.answers[fit.tau, best_rule(validation, fit.tau, measure)]
+    return LossFit(tau=fit.tau, at_edge=fit.at_edge, brier=brier_of(answers), accuracy=answers.correct.mean())
+
+
+def best_loss(fits: Mapping[str, LossFit]) -> str:
     """NLL, unless the other has a lower Brier score at no cost in accuracy."""
-    (first, default), *others = by_loss.items()
-    least = default.correct.mean() - ACCURACY_SLACK - 1e-12
-    better = (name for name, each in others if brier_of(each) < brier_of(default) and each.correct.mean() >= least)
-    return next(better, first)
+    (first, default), *others = fits.items()
+    least = default.accuracy - ACCURACY_SLACK - 1e-12
+    return next((name for name, each in others if each.brier < default.brier and each.accuracy >= least), first)
 
 
-def isotonic_knots(answers: Answers) -> list[list[float]]:
-    fitted = IsotonicRegression().fit(answers.confidence, answers.correct.astype(float))
-    return [fitted.X_thresholds_.tolist(), fitted.y_thresholds_.tolist()]
+@dataclass(frozen=True)
+class Method:
+    """A temperature, with the rule and the isotonic map that validation gives it."""
+
+    name: str
+    tau: float
+    rule: Rule
+    knots: list[list[float]] | None = None
+
+    @staticmethod
+    def chosen_on(validation: Judged, name: str, tau: float, measure: str | None, isotonic: bool) -> "Method":
+        rule = best_rule(validation, tau, measure)
+        if not isotonic:
+            return Method(name, tau, rule)
+        answers = validation.answers[tau, rule]
+        fitted = IsotonicRegression().fit(answers.confidence, answers.correct.astype(float))
+        return Method(f"{name}, isotonic", tau, rule, [fitted.X_thresholds_.tolist(), fitted.y_thresholds_.tolist()])
+
+    def on(self, judged: Judged) -> Answers:
+        answers = judged.answers[self.tau, self.rule]
+        return replace(answers, confidence=rescaled(answers.confidence, self.knots))

@@ -55,15 +55,3 @@ def semantic_confidence(
 def semantic_entropy(confidences: ArrayLike) -> float:
     """In nats, over one question's clusters."""
     return float(entr(np.asarray(confidences, dtype=np.float64)).sum())
-
-
-def ranked_answers(
-    mean_logprobs: ArrayLike, clusters: ArrayLike, measure: str, alpha: float
-) -> list[tuple[int, float]]:
-    """Each cluster's likeliest member and the cluster's confidence, best first. A tie goes to the likelier member."""
-    scores = np.asarray(mean_logprobs, dtype=np.float64)
-    # Rounded, so that 3 of 10 is one number however it was summed.
-    confidences = semantic_confidence(scores, clusters, measure, alpha).round(12)
-    likeliest_first = np.argsort(-scores, kind="stable")
-    members = likeliest_first[np.unique(np.asarray(clusters)[likeliest_first], return_index=True)[1]]
-    return [(int(members[at]), float(confidences[at])) for at in np.lexsort((-scores[members], -confidences))]

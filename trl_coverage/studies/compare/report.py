@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from pydantic import JsonValue, SkipValidation
+
 from trl_coverage.core.records import Record
 from trl_coverage.report.plotting import styles
 from trl_coverage.report.types import Report, Section
@@ -14,20 +16,21 @@ from trl_coverage.studies.sweep.analyses.frontier.comparing import compare_front
 from trl_coverage.studies.sweep.analyses.frontier.figures import Named
 from trl_coverage.studies.sweep.analyses.frontier.matching import Match
 from trl_coverage.studies.sweep.analyses.frontier.section import method
-from trl_coverage.studies.sweep.types import SWEEP_FILE
+from trl_coverage.studies.sweep.types import SWEEP_FILE, SweepResult
 
 from .runs import Run
-from .training import training_summary
+from .training import Curves, LogEntry, training_summary
 
 _FRONTIER = FrontierAnalysis()
+StoredJson = SkipValidation[dict[str, JsonValue] | None]  # of a record, which was checked as it was read
 
 
 class RunResults(Record):
     name: str
-    sweep: dict | None  # sweep.json, if the sweep was scored
-    incoherence: dict | None
-    calibration: dict | None
-    training: list[dict]
+    sweep: StoredJson  # sweep.json, if the sweep was scored
+    incoherence: StoredJson
+    calibration: StoredJson
+    training: SkipValidation[list[LogEntry]]
 
 
 class Results(Record):
@@ -38,14 +41,13 @@ class Results(Record):
 
 def build_report(runs: list[Run], precisions: Sequence[float] = ()) -> Report:
     styled = list(zip(runs, styles(), strict=False))
-    scored = [
-        (run, Named(run.name, found, style))
-        for run, style in styled
-        if run.sweep and (found := _FRONTIER.result_in(run.sweep))
-    ]
-    frontiers = [named for _, named in scored]
+    frontiers, details = [], []
+    for run, style in styled:
+        if run.sweep and (frontier := _FRONTIER.result_in(run.sweep)):
+            frontiers.append(Named(run.name, frontier, style))
+            details.append(_details(run.name, run.sweep, _FRONTIER.section(frontier)))
     summary, matches = compare_frontiers(frontiers, precisions)
-    training = training_summary([(run.name, run.history, style) for run, style in styled])
+    training = training_summary([Curves(run.name, run.history, style) for run, style in styled])
     summary.tables += training.tables
     summary.pictures += training.pictures
     notes = [*summary.findings, *_notes(runs)]
@@ -64,7 +66,7 @@ def build_report(runs: list[Run], precisions: Sequence[float] = ()) -> Report:
         summary=summary,
         notes=notes,
         sections=sections,
-        details=[_details(run, _FRONTIER.section(named.frontier)) for run, named in scored],
+        details=details,
         results=Results(runs=list(map(_results, runs)), matched_precision=matches, notes=notes),
         data=every_figure(frontiers),
     )
@@ -78,12 +80,9 @@ def _sections(run: Run) -> Iterator[Section]:
         yield calibration_section(run.calibration)
 
 
-def _details(run: Run, section: Section) -> Section:
-    assert run.sweep is not None
-    code = {"The measured set-up in vLLM": run.sweep.vllm} if run.sweep.vllm else {}
-    return replace(
-        section, title=f"{run.name}, {section.title}", findings=[f"Samples from `{run.sweep.source}`"], code=code
-    )
+def _details(name: str, sweep: SweepResult, section: Section) -> Section:
+    code = {"The measured set-up in vLLM": sweep.vllm} if sweep.vllm else {}
+    return replace(section, title=f"{name}, {section.title}", findings=[f"Samples from `{sweep.source}`"], code=code)
 
 
 def _notes(runs: list[Run]) -> Iterator[str]:

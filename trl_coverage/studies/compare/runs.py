@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from trl_coverage.core.storage import read_json
 from trl_coverage.core.terminal import printable
 from trl_coverage.errors import SetupError
 from trl_coverage.studies.calibration.result import STUDY_FILE, CalibrationStudy
@@ -33,10 +32,7 @@ def read_runs(folders: Sequence[Path]) -> list[Run]:
 
 def _read_run(folder: Path) -> Run:
     sweep, calibration = SWEEP_FILE.read(folder / SWEEP_FILE.name), STUDY_FILE.read(folder / STUDY_FILE.name)
-    history, study = (
-        History((read_json(folder / "trainer_state.json") or {}).get("log_history", [])),
-        sweep or calibration,
-    )
+    history, study = History.read(folder), sweep or calibration
     if not (study or history.drift_sets() or history.coverage_sets()):
         raise SetupError(
             f"{folder} has nothing to report: no finished sweep ({SWEEP_FILE.name}) or calibration "

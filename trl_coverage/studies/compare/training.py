@@ -1,13 +1,15 @@
 """What training runs logged of drift, precision and recall."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, Self
 
 from matplotlib.figure import Figure
 
+from trl_coverage.core.storage import read_json
 from trl_coverage.core.terminal import printable
 from trl_coverage.report.plotting import MARKERS, Style, picture, with_legend
 from trl_coverage.report.text import label
@@ -16,13 +18,19 @@ from trl_coverage.report.types import Section, Table
 DRIFT_KEYS = ("chosen", "rejected", "chosen_p10", "chosen_below_zero", "chosen_per_token", "calibration_error")
 _OTHER_RECALL = re.compile("(.*?)(?:pooled|ideal|human|like_for_like)_")  # what else a set logs, after its name
 
+LogEntry = dict[str, float]
+
 
 @dataclass(frozen=True)
 class History:
-    entries: list[dict]
+    entries: list[LogEntry]
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        return cls((read_json(folder / "trainer_state.json") or {}).get("log_history", []))
 
     def series(self, key: str) -> dict[int, float]:
-        return {entry["step"]: entry[key] for entry in self.entries if key in entry}
+        return {int(entry["step"]): entry[key] for entry in self.entries if key in entry}
 
     def drift_sets(self) -> list[str]:
         """What follows `drift/` in the keys of each set that was probed. Pooled, a fall in one set would hide."""
@@ -34,7 +42,7 @@ class History:
         found = [each for each in self._between("eval_", "recall") if self.series(f"eval_{each}precision")]
         return [each for each in found if not ((match := _OTHER_RECALL.fullmatch(each)) and match[1] in found)]
 
-    def measurements(self) -> list[dict]:
+    def measurements(self) -> list[LogEntry]:
         keys = {"drift/chosen", *(f"eval_{each}recall" for each in self._between("eval_", "recall"))}
         return [entry for entry in self.entries if keys & entry.keys()]
 
@@ -43,11 +51,19 @@ class History:
         return [key[len(start) : -len(end)] for key in keys if key.startswith(start) and key.endswith(end)]
 
 
-class _Set(NamedTuple):
+class Curves(NamedTuple):
+    """What a run logged under a prefix, and how it is drawn."""
+
     name: str
     history: History
-    prefix: str
     style: Style
+    prefix: str = ""
+
+    def by_set(self, start: str, prefixes: list[str]) -> Iterator["Curves"]:
+        """A run keeps its colour, and its sets differ by line and marker."""
+        for each, line, marker in zip(prefixes, cycle(["-", "--", ":", "-."]), cycle(MARKERS)):
+            style = self.style | {"linestyle": line} | ({} if line == "-" else {"marker": marker})
+            yield Curves(self.name + f" ({printable(each[:-1])})" * bool(each), self.history, style, start + each)
 
     def series(self, key: str) -> dict[int, float]:
         return self.history.series(self.prefix + key)
@@ -57,19 +73,16 @@ class _Set(NamedTuple):
         return [self.name, str(step), *(format(scale * self.series(key)[step], spec) for key in keys)]
 
 
-def training_summary(runs: Sequence[tuple[str, History, Style]]) -> Section:
+def training_summary(runs: Sequence[Curves]) -> Section:
     summary = Section("")
-    if sets := [each for run in runs for each in _sets(*run, "drift/", run[1].drift_sets())]:
+    if sets := [each for run in runs for each in run.by_set("drift/", run.history.drift_sets())]:
         caption = "Implicit rewards, beta times the log-ratio, on each run's fixed probe of pairs."
         header, rows = ["run", "step", *map(label, DRIFT_KEYS)], [each.last_row(DRIFT_KEYS, ".3g") for each in sets]
         summary.tables.append(Table("Reward drift at the last probe", header, rows, caption))
-        panels = {
-            "chosen": "Chosen reward",
-            "rejected": "Rejected reward",
-            "chosen_below_zero": "Share of chosen below zero",
-        }
+        panels = {name: f"{name.capitalize()} reward" for name in ("chosen", "rejected")}
+        panels["chosen_below_zero"] = "Share of chosen below zero"
         summary.pictures.append(picture("drift", caption, lambda: _against_steps(sets, panels)))
-    if sets := [each for run in runs for each in _sets(*run, "eval_", run[1].coverage_sets())]:
+    if sets := [each for run in runs for each in run.by_set("eval_", run.history.coverage_sets())]:
         caption = "Percentages at one temperature, as logged in training. Sweep the models to compare them."
         panels = {"precision": "Precision", "recall": "Recall"}
         rows = [each.last_row([*panels], ".1f", scale=100) for each in sets]
@@ -79,19 +92,7 @@ def training_summary(runs: Sequence[tuple[str, History, Style]]) -> Section:
     return summary
 
 
-def _sets(name: str, history: History, style: Style, start: str, prefixes: list[str]) -> list[_Set]:
-    """A run keeps its colour, and its sets differ by line and marker."""
-    looks = (
-        {**style, "linestyle": line} | ({} if line == "-" else {"marker": marker})
-        for line, marker in zip(cycle(["-", "--", ":", "-."]), cycle(MARKERS))
-    )
-    return [
-        _Set(name + f" ({printable(each[:-1])})" * bool(each), history, start + each, look)
-        for each, look in zip(prefixes, looks, strict=False)
-    ]
-
-
-def _against_steps(sets: Sequence[_Set], panels: Mapping[str, str]) -> Figure:
+def _against_steps(sets: Sequence[Curves], panels: Mapping[str, str]) -> Figure:
     figure = Figure(figsize=(3.1 * len(panels), 3.2))
     for axes, (key, title) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
         axes.axhline(0, color="black", linewidth=0.6)
