@@ -1,24 +1,23 @@
 """`trl-coverage sft` and `dpo`, from recipe to saved model."""
 
 import json
-import os
 from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 import torch
-import wandb
 import yaml
 from peft import PeftModel
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
-from tests.support.commands import history, python, run, write_recipe
+from tests.support.commands import history, python, refusal, run, write_recipe
 from tests.support.data import ROOT, as_chat, completions, pairs, write_jsonl
 from tests.support.models import CHAT_TEMPLATE, logits, save_tiny_model
+from tests.support.runs import interrupt, record
 from tests.support.wandb_file import offline_runs
 from trl_coverage.cli.main import main
-from trl_coverage.report.wandb_runs import lacks_login, recording
+from trl_coverage.cli.run_folder import RunRecord
 
 
 @pytest.fixture
@@ -136,20 +135,19 @@ def test_a_starved_run_fails_without_a_traceback_or_a_final_model(keys, capsys, 
     assert "raise `pr_gamma`" in message and "Traceback" not in message and not Path("out/model.safetensors").exists()
 
 
-def test_a_login_is_found_in_the_settings_or_in_netrc(tmp_path):
-    os.environ["NETRC"] = str(tmp_path / "netrc")
-    online, key = {"mode": "online", "base_url": "http://localhost:1"}, "0" * 40
-    assert lacks_login(wandb.Settings(**online))
-    assert not lacks_login(wandb.Settings(**online, api_key=key))
-    (tmp_path / "netrc").write_text(f"machine localhost:1 login user password {key}")
-    assert not lacks_login(wandb.Settings(**online))
+def test_an_interrupted_run_that_cannot_resume_does_not_say_that_it_can(keys, capsys):
+    interrupt("dpo", step=1, **keys | {"train_file": write_jsonl("pairs.jsonl", pairs(16))}, sync_ref_model=True)
+    message = capsys.readouterr().err
+    assert "saved in out/checkpoint-1, from whose weights" in message and "resume_from_checkpoint" not in message
 
 
-def test_without_a_login_the_run_is_recorded_offline_with_a_sync_command(wandb_folder, capsys):
-    os.environ["NETRC"] = "absent"
-    with recording(
-        "project", "name", settings=wandb.Settings(mode="online", base_url="http://localhost:1")
-    ) as recorded:
-        assert recorded.offline
-    printed = capsys.readouterr().out
-    assert "No W&B login" in printed and f"wandb sync {next(wandb_folder.glob('offline-run-*'))}" in printed
+def test_the_record_holds_every_field_and_each_change_of_length(keys, capsys):
+    run("sft", **keys)
+    first = record()
+    assert list(first) == ["format", "version", *RunRecord.model_fields]
+    assert (first["finished"], first["split_by_row"], first["resumes"]) == (True, False, [])
+    resumed = keys | {"resume_from_checkpoint": True, "max_steps": 3}
+    assert "`max_steps`" in refusal(capsys, "sft", **resumed | {"max_steps": 1})
+    assert "`max_grad_norm`" in refusal(capsys, "sft", **resumed, max_grad_norm=0.5)
+    run("sft", **resumed | {"logging_steps": 2})
+    assert record()["resumes"] == [{"step": 2, "earlier": {"max_steps": 2}}]

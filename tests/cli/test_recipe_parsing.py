@@ -60,6 +60,10 @@ def test_values_take_their_fields_type(text, expected):
         ("max_length: 5", "--max_length none", None),
         ("loss_type: hinge", "--loss_type cal_dpo sft", ["cal_dpo", "sft"]),
         ("beta: 1", "--beta=1e-2", 0.01),
+        ("bf16: false", "--bf16", True),
+        ("resume_from_checkpoint: a", "--resume_from_checkpoint", True),
+        ("coverage_stop: a", r"--coverage_stop \n b\n", ["\n", "b\n"]),
+        ("run_name: a", "--run_name a\\n", "a\\n"),
     ],
 )
 def test_a_flag_beats_the_file_even_at_the_default(text, flags, expected):
@@ -76,11 +80,12 @@ def test_scientific_notation_is_a_float_in_every_float_field(kind):
 
 @pytest.mark.parametrize(("command", "ours"), [("sft", "--trunc_fraction"), ("dpo", "--drift_stop")])
 def test_help_lists_our_options_before_trls(capsys, command, ours):
-    with pytest.raises(SystemExit):
-        main([command, "--help"])
+    with pytest.raises(SystemExit, match="0"):
+        main([command, "--seed", "x", "--help"])
     first, later = capsys.readouterr().out.split("options of TRL and transformers:")
     assert all(f"  {each} " in first for each in ("--config", "--train_file", "--loss_type", ours))
-    assert "  --learning_rate " in later and "  --learning_rate " not in first
+    assert all(f"  {each} " in later and f"  {each} " not in first for each in ("--learning_rate", "--lora_r"))
+    assert "SUPPRESS" not in first + later and "(default: 42)" in " ".join(later.split())
 
 
 def test_a_flag_replaces_the_recipes_source_of_data():
@@ -150,6 +155,7 @@ def test_all_bad_keys_and_values_are_reported_at_once(failure):
         ({"eval_strategy": "often"}, "must be one of no, steps, epoch"),
         ({"dtype": "half"}, "must be one of"),
         ({"packing": "maybe"}, "true or false"),
+        ({"model_init_kwargs": "dtype=float32"}, "`model_init_kwargs` must be a mapping"),
         ({"learning_rate": None}, "must be a number; got nothing"),
         ({"per_device_train_batch_size": 0}, "at least 1"),
         ({"lora_r": 8}, "`lora_r` needs `use_peft: true`"),
@@ -173,6 +179,12 @@ def test_all_bad_keys_and_values_are_reported_at_once(failure):
 )
 def test_a_bad_recipe_fails_before_the_model_loads(failure, keys, expected):
     assert expected in failure(**keys)
+
+
+@pytest.mark.parametrize("key", ["model_init_kwargs", "accelerator_config", "eval_file"])
+def test_malformed_json_is_refused_by_its_key_and_not_repeated(failure, key):
+    message = failure(f"--{key}", "{token: s3cret}")
+    assert f"`{key}` is not valid JSON" in message and "s3cret" not in message
 
 
 def test_chat_data_needs_a_chat_template(failure):
@@ -216,13 +228,6 @@ def test_an_unreadable_recipe_is_explained(capsys, content, expected):
         Path("recipe.yaml").write_bytes(content)
     assert main(["sft", "--config", "recipe.yaml"]) == 2
     assert expected in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("command", ["sft", "dpo"])
-def test_help_lists_our_options_and_trls(capsys, command):
-    with pytest.raises(SystemExit, match="0"):
-        main([command, "--help"])
-    assert {"--train_file", "--loss_type", "--lora_r"} <= set(capsys.readouterr().out.split())
 
 
 def test_a_flag_for_files_takes_one_several_or_a_mapping():

@@ -6,7 +6,7 @@ from scipy import stats
 
 from tests.support.data import write_jsonl
 from tests.support.sweeps import sweep
-from trl_coverage.core.intervals import bounded_means, over_blocks, over_prompts, rate_over_blocks
+from trl_coverage.core.intervals import binomial_interval, bounded_means, over_blocks, over_prompts, rate_over_blocks
 
 KINDS = {
     "bell": (lambda rng, size: rng.beta(2, 3, size), 0.4),
@@ -77,3 +77,9 @@ def test_a_sweep_and_its_budget_table_give_one_interval_for_one_figure(prompts):
     for name, k in [("precision", 1), ("pass_at_2", 2), ("recall", 4)]:
         tabled = {key: values[0][k - 1] for key, values in found["by_budget"]["pass_at_k"].items()}
         assert found["points"][0]["figures"][name] == pytest.approx(tabled)
+
+
+@pytest.mark.parametrize("successes", [0, 3, 20])
+def test_binomial_interval_equals_scipys(successes):
+    ours, theirs = binomial_interval(successes / 20, 20), stats.binomtest(successes, 20).proportion_ci()
+    assert (ours.low, ours.high) == pytest.approx(theirs)

@@ -131,6 +131,25 @@ def test_a_read_only_folder_is_named(tiny, keys, capsys):
     assert main(["demo", "--output_dir", "/proc/demo"]) == 2
 
 
+def test_one_kind_of_run_leaves_the_files_of_another():
+    study, report = OutputFolder(Path("out"), "study"), OutputFolder(Path("out"), "report")
+    study.write("a", "the study's")
+    report.remove("a")
+    assert (study.own(), report.foreign("a")) == (["a"], ["a"])
+    report.write("a", "the report's")
+    assert (contents()["a"], contents()["set_aside/1/a"]) == (b"the report's", b"the study's")
+
+
+def test_a_draft_that_fails_changes_nothing():
+    output = OutputFolder(Path("out"), "study")
+    output.write("a", "old")
+    before = contents()
+    with pytest.raises(ZeroDivisionError), output.drafting() as draft:
+        (draft / "a").write_text("new")
+        raise ZeroDivisionError
+    assert contents() == before
+
+
 def test_a_manifest_of_the_first_version_tells_our_file_from_an_edited_one():
     output = OutputFolder(Path(shutil.copytree(ROOT / "tests/formats/v1/manifest", "out")), "study")
     assert output.own() == ["generation_config.json"]

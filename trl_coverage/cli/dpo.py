@@ -1,9 +1,12 @@
 """`trl-coverage dpo`."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
+
+from trl import ModelConfig, get_quantization_config
 
 from trl_coverage.compat.model_internals import load_model
+from trl_coverage.core.keys import key
 from trl_coverage.data.columns import ColumnSpec, preference_columns
 from trl_coverage.training.common.adapters import loading_kwargs
 from trl_coverage.training.dpo.config import CalDPOConfig
@@ -11,16 +14,14 @@ from trl_coverage.training.dpo.trainer import CalDPOTrainer
 
 from .recipe import Recipe
 from .training import Job, train
-from .training_data import FileArguments, renamed_columns
+from .training_data import FileArguments, HeldOut, renamed_columns
 
 
 @dataclass
 class DPOArguments(FileArguments):
-    chosen_column: str | None = field(default=None, metadata={"help": "The column to use as `chosen`."})
-    rejected_column: str | None = field(default=None, metadata={"help": "The column to use as `rejected`."})
-    ref_model_name_or_path: str | None = field(
-        default=None, metadata={"help": "A separate reference model. By default, the policy as it starts."}
-    )
+    chosen_column: str | None = key(None, "The column to use as `chosen`.")
+    rejected_column: str | None = key(None, "The column to use as `rejected`.")
+    ref_model_name_or_path: str | None = key(None, "A separate reference model. By default, the policy as it starts.")
 
 
 def _columns(recipe: Recipe) -> ColumnSpec:
@@ -28,16 +29,13 @@ def _columns(recipe: Recipe) -> ColumnSpec:
     return preference_columns(renamed, recipe["reward_columns"] or (), recipe["ignore_columns"] or ())
 
 
-def _make_trainer(recipe: Recipe, **kwargs: Any) -> CalDPOTrainer:
+def _trainer(recipe: Recipe, args: CalDPOConfig, held_out: HeldOut) -> partial[CalDPOTrainer]:
     reference = None
     if name := recipe["ref_model_name_or_path"]:
-        loading = loading_kwargs(kwargs["args"], kwargs["quantization_config"])
+        loading = loading_kwargs(args, get_quantization_config(recipe.build(ModelConfig)))
         reference = load_model(name, **loading | {"revision": None})
-    return CalDPOTrainer(ref_model=reference, **kwargs)
+    return partial(CalDPOTrainer, ref_model=reference, args=args, eval_dataset=held_out)
 
 
-JOB = Job("dpo", DPOArguments, CalDPOConfig, _columns, _make_trainer)
-
-
-def run(argv: list[str]) -> None:
-    train(JOB, argv)
+JOB = Job("dpo", DPOArguments, CalDPOConfig, _columns, _trainer)
+run = partial(train, JOB)

@@ -2,11 +2,14 @@
 
 import argparse
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields
+from functools import cached_property
+from inspect import signature
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar, get_args, get_type_hints
 
+from pydantic import JsonValue
 from trl import TrlParser
 
 from trl_coverage.core.keys import own_fields
@@ -27,7 +30,7 @@ _WITH_LINE_BREAKS = {"stop", "coverage_stop", "prompt_template"}  # which a shel
 class Recipe:
     values: dict[str, Any]  # only what the user set
     flags: set[str]  # the keys that came from the command line
-    defaults: dict[str, Any]
+    defaults: dict[str, object]
     problems: list[str]
 
     def __getitem__(self, key: str) -> Any:
@@ -44,11 +47,34 @@ class Recipe:
                     self.values.pop(key, None)
 
     def build(self, kind: type[T]) -> T:
-        names = {field.name for field in fields(kind)}  # type: ignore[arg-type]
+        names = signature(kind).parameters
         return kind(**{key: value for key, value in self.values.items() if key in names})
 
 
 class _Parser(TrlParser):
+    """Flags stay the text that was typed, so that they take the same checks as the recipe's values."""
+
+    def __init__(self, command: str, kinds: Sequence[type], types: Mapping[str, object], for_help: bool) -> None:
+        self.types, self.for_help = types, for_help
+        self.ours = {"h", *(name for kind in kinds for name in own_fields(kind))}
+        first = argparse.ArgumentParser(add_help=False)
+        first.add_argument("--config", help="A YAML recipe. Every option here is also a key of it; flags win.")
+        usage = "%(prog)s --config RECIPE [--any_key value ...]"
+        super().__init__(kinds, prog=f"trl-coverage {command}", usage=usage, parents=[first], allow_abbrev=False)
+
+    @cached_property
+    def add_stock_argument(self) -> Callable[..., argparse.Action]:
+        return self.add_argument_group("options of TRL and transformers").add_argument
+
+    def add_argument(self, *names: str, **options: Any) -> argparse.Action:
+        key = options.get("dest", names[0].lstrip("-"))
+        if bool in get_args(self.types.get(key)) and not {"nargs", "action"} & set(options):
+            options |= {"nargs": "?", "const": True}  # TRL's parser wants a value after `--bf16`
+        if not self.for_help:
+            options = {name: each for name, each in options.items() if name not in ("type", "choices")}
+            options["default"] = argparse.SUPPRESS
+        return (super().add_argument if key in self.ours else self.add_stock_argument)(*names, **options)
+
     def error(self, message: str) -> NoReturn:
         raise SetupError(message)  # argparse would print two hundred options first
 
@@ -57,17 +83,15 @@ def parse_recipe(command: str, kinds: Sequence[type], argv: list[str]) -> Recipe
     """Sets the recipe's `env`. Bad keys and values are collected in `problems`, to be reported together."""
     by_name = {field.name: field for kind in kinds for field in fields(kind) if field.init}
     types = {name: hint for kind in kinds for name, hint in get_type_hints(kind).items()} | _WIDER_TYPES
+    types |= {name: dict | None for name in types if name.endswith("_kwargs")}  # their `str` is only for JSON
     defaults = {
         name: field.default if field.default_factory is MISSING else field.default_factory()
         for name, field in by_name.items()
     }
-    flags, stray = _parse_flags(command, kinds, types, argv)
-    for key in _WITH_LINE_BREAKS & set(flags):
-        typed = flags[key]
-        flags[key] = typed.replace("\\n", "\n") if isinstance(typed, str) else [t.replace("\\n", "\n") for t in typed]
-    # These take one file or several, and one word may also be a mapping.
-    flags |= {key: words[0] for key, words in flags.items() if key.endswith("_file") and words[1:] == []}
-    from_file = read_recipe(Path(flags.pop("config")).expanduser()) if "config" in flags else {}
+    parser = _Parser(command, kinds, types, for_help=bool({"-h", "--help"} & set(argv)))
+    namespace, stray = parser.parse_known_args(["--help"] if parser.for_help else argv)
+    flags = {key: _as_in_a_recipe(key, typed) for key, typed in vars(namespace).items() if key != "config"}
+    from_file = read_recipe(Path(namespace.config).expanduser()) if namespace.config is not None else {}
 
     problems = list(_set_environment(from_file.pop("env", None) or {}))
     problems += _stray_problems(stray, by_name, command)
@@ -77,39 +101,20 @@ def parse_recipe(command: str, kinds: Sequence[type], argv: list[str]) -> Recipe
             problems.append(explain(key, by_name, command))
             continue
         try:
-            values[key] = convert(text, types[key], by_name[key].metadata.get("choices"))
+            values[key] = convert(text, types[key], by_name[key].metadata.get("choices") or ())
         except ValueError as error:
             problems.append(f"`{key}` {error}")
     return Recipe(values, set(flags), defaults, problems)
 
 
-def _parse_flags(
-    command: str, kinds: Sequence[type], types: dict[str, Any], argv: list[str]
-) -> tuple[dict[str, Any], list[str]]:
-    """The flags that were typed, as text, so that they take the same checks as the recipe's values."""
-    parser = _Parser(kinds, prog=f"trl-coverage {command}", usage="%(prog)s --config RECIPE [--any_key value ...]")
-    parser.allow_abbrev = False
-    parser.add_argument("--config", help="A YAML recipe. Every option here is also a key of it; flags win.")
-    if {"-h", "--help"} & set(argv):
-        _list_ours_first(parser, {"help", "config", *(name for kind in kinds for name in own_fields(kind))})
-        parser.parse_args(["--help"])
-    for action in parser._actions:
-        if bool in get_args(types.get(action.dest)) and action.nargs is None:
-            action.nargs, action.const = "?", True  # TRL's parser wants a value after `--bf16`
-        action.default, action.type, action.choices = argparse.SUPPRESS, None, None
-    namespace, stray = parser.parse_known_args(argv)
-    return {key: str(value) if isinstance(value, bool) else value for key, value in vars(namespace).items()}, stray
+def _as_in_a_recipe(key: str, typed: bool | str | list[str]) -> JsonValue:
+    if not isinstance(typed, list):
+        return str(typed).replace("\\n", "\n") if key in _WITH_LINE_BREAKS else str(typed)
+    words = [_as_in_a_recipe(key, word) for word in typed]
+    return words[0] if key.endswith("_file") and len(words) == 1 else words  # one word may also be a mapping
 
 
-def _list_ours_first(parser: argparse.ArgumentParser, ours: set[str]) -> None:
-    listed, theirs = parser._optionals._group_actions, parser.add_argument_group("options of TRL and transformers")
-    theirs._group_actions += [action for action in listed if action.dest not in ours]
-    listed[:] = sorted(
-        (each for each in listed if each.dest in ours), key=lambda each: each.dest not in ("help", "config")
-    )
-
-
-def _stray_problems(words: list[str], known: Any, command: str) -> Iterator[str]:
+def _stray_problems(words: list[str], known: Collection[str], command: str) -> Iterator[str]:
     if words and not words[0].startswith("-"):
         yield f"{words[0]!r} follows no flag. A recipe is given as `--config RECIPE`."
     for word in words:
@@ -117,7 +122,7 @@ def _stray_problems(words: list[str], known: Any, command: str) -> Iterator[str]
             yield explain(word.lstrip("-").split("=")[0].replace("-", "_"), known, command)
 
 
-def _set_environment(variables: Any) -> Iterator[str]:
+def _set_environment(variables: JsonValue) -> Iterator[str]:
     if isinstance(variables, dict):
         os.environ.update({name: str(value or "") for name, value in variables.items()})
     else:

@@ -3,9 +3,9 @@
 import re
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 import yaml
+from pydantic import JsonValue
 
 from trl_coverage.data.names import plain_name
 from trl_coverage.data.text import read_lines
@@ -21,7 +21,7 @@ _Loader.add_implicit_resolver(
 )
 
 
-def read_recipe(path: Path) -> dict[str, Any]:
+def read_recipe(path: Path) -> dict[str, JsonValue]:
     """Scalars, and the items of lists, stay the text that was typed. Null is None, and mappings are parsed."""
     loader = _Loader("".join(read_lines(path)))
     try:
@@ -38,7 +38,7 @@ def read_recipe(path: Path) -> dict[str, Any]:
         raise SetupError(f"The recipe {path} is not valid YAML: {cause}. Indent with spaces, not tabs.") from None
 
 
-def _value(loader: _Loader, node: yaml.Node, as_text: bool = False) -> Any:
+def _value(loader: _Loader, node: yaml.Node, as_text: bool = False) -> JsonValue:
     if isinstance(node, yaml.ScalarNode):
         return None if node.tag.endswith(":null") else node.value
     if isinstance(node, yaml.SequenceNode):

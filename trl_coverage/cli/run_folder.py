@@ -1,15 +1,13 @@
 """The output folder of a training run: protecting an earlier run, resuming, and recording how this one was made."""
 
 import platform
-from collections.abc import Iterator
-from dataclasses import asdict, is_dataclass
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import yaml
-from pydantic import Field
-from transformers import TrainerCallback
+from pydantic import Field, TypeAdapter
+from transformers import TrainerCallback, TrainingArguments
 
 from trl_coverage.compat.swapping import swapped
 from trl_coverage.core.output_folder import OutputFolder
@@ -35,9 +33,12 @@ from trl_coverage.training.common.checkpoints import (
 )
 from trl_coverage.training.common.resuming import ADVICE, changed
 from trl_coverage.training.common.safeguards import writing
+from trl_coverage.training.dpo.trainer import CalDPOTrainer
+from trl_coverage.training.sft.trainer import CoverageSFTTrainer
 
 from .recipe import Recipe
 
+OurTrainer: TypeAlias = CoverageSFTTrainer | CalDPOTrainer
 _LENGTHS = ("max_steps", "num_train_epochs")  # a finished run can be made longer
 _LAYOUT = ("per_device_train_batch_size", "gradient_accumulation_steps")  # the trainer judges these
 # The beginnings of keys that say how a run is watched, stored or spread over machines.
@@ -116,16 +117,17 @@ class RunFolder(TrainerCallback):
         if self.checkpoint:
             self._compare_with(source / RECIPE_NAME, earlier)
 
-    def on_train_begin(self, args: Any, *_: Any, **__: Any) -> None:
+    def on_train_begin(self, args: TrainingArguments, *_: object, **__: object) -> None:
         """By now the trainer has made its own checks. The old weights go before the new recipe comes."""
         if args.should_save:
             self._write_record()
             remove_checkpoints(self.output, self._replaced())
             if not self.record.extends_a_model:
-                self.output.remove(*(name for name in self.output.own() if _is_of_the_model(name)))
+                kept = (RECORD_NAME, RECIPE_NAME, "checkpoint-")
+                self.output.remove(*(name for name in self.output.own() if not name.startswith(kept)))
                 self.output.write(RECIPE_NAME, self._recipe_text())
 
-    def save(self, trainer: Any, dataset_name: str | None) -> None:
+    def save(self, trainer: OurTrainer, dataset_name: str | None) -> None:
         """On every rank. The model and its recipe replace the folder's files only once they are whole."""
         name = self.path.resolve().name
         with writing(self.path):
@@ -170,35 +172,28 @@ class RunFolder(TrainerCallback):
 
     def _compare_with(self, recipe_file: Path, earlier: RunRecord) -> None:
         """A checkpoint's weights were trained with its recipe, and its optimizer would ignore a new one."""
-        before: dict[str, Any] = public_settings(
-            yaml.safe_load(recipe_file.read_bytes()) if recipe_file.is_file() else {}
-        )
-        differing = {key: before[key] for key, value in self._resolved().items() if before.get(key, value) != value}
-        refuse([*self._changes(differing)] or self._edits(earlier))
-        if lengths := {key: was for key, was in differing.items() if key in (*_LENGTHS, *_LAYOUT)}:
-            self.record.resumes.append(Resume(step=self._step, earlier=lengths))
-
-    def _changes(self, differing: dict[str, Any]) -> Iterator[str]:
-        now, keeps_model = self._resolved(), self.record.extends_a_model and not self.recipe["overwrite_output_dir"]
-        for key, was in differing.items():
-            if (
-                (keeps_model and now[key] < was)
-                if key in _LENGTHS
-                else not key.startswith((*_FREE_TO_CHANGE, *_LAYOUT))
-            ):
-                yield changed(f"`{key}`", was, now[key])
-
-    def _edits(self, earlier: RunRecord) -> Iterator[str]:
-        """The trainer has no digest of the data of a run that release 0.1.0 began."""
+        before = public_settings(yaml.safe_load(recipe_file.read_bytes()) if recipe_file.is_file() else {})
+        keeps_model, problems, noted = self.record.extends_a_model and not self.recipe["overwrite_output_dir"], [], {}
+        for key, now in self._resolved().items():
+            if (was := before.get(key, now)) == now or key.startswith(_FREE_TO_CHANGE):
+                continue
+            if key in _LAYOUT or (key in _LENGTHS and not (keeps_model and now < was)):
+                noted[key] = was
+            else:
+                problems.append(changed(f"`{key}`", was, now))
+        refuse(problems)
+        # The trainer has no digest of the data of a run that release 0.1.0 began.
         if earlier.split_by_row and earlier.train_file_sha256 not in (None, self.record.train_file_sha256):
-            yield f"{self.recipe['train_file']} has changed since the run being resumed began. {ADVICE}"
+            raise SetupError(f"{self.recipe['train_file']} has changed since the run being resumed began. {ADVICE}")
+        if noted:
+            self.record.resumes.append(Resume(step=self._step, earlier=noted))
 
     def _file_digest(self) -> str | None:
         name = self.recipe["train_file"]
         return digest_of(path) if isinstance(name, str) and (path := Path(name).expanduser()).is_file() else None
 
-    def _resolved(self) -> dict[str, Any]:
-        values = {key: _plain(self.recipe[key]) for key in sorted(self.recipe.defaults)}
+    def _resolved(self) -> dict[str, object]:
+        values = TypeAdapter(object).dump_python({key: self.recipe[key] for key in sorted(self.recipe.defaults)})
         return public_settings(values) | {"resume_from_checkpoint": None, "overwrite_output_dir": False}
 
     def _recipe_text(self) -> str:
@@ -215,16 +210,6 @@ class RunFolder(TrainerCallback):
             raise SetupError(f"{checkpoint} is of a full fine-tuning, and cannot resume with `use_peft`.")
         if (checkpoint / "adapter_config.json").is_file() and not is_adapter:
             raise SetupError(f"{checkpoint} is of an adapter, and needs `use_peft` to resume.")
-
-
-def _is_of_the_model(name: str) -> bool:
-    return name not in (RECORD_NAME, RECIPE_NAME) and not name.startswith("checkpoint-")
-
-
-def _plain(value: Any) -> Any:
-    if is_dataclass(value) and not isinstance(value, type):
-        return asdict(value)
-    return [_plain(item) for item in value] if isinstance(value, list) else value
 
 
 def _run_around(model: Path) -> list[Path]:

@@ -1,20 +1,21 @@
 """`trl-coverage sft`."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
 
+from trl_coverage.core.keys import key
 from trl_coverage.data.columns import ColumnSpec, sft_columns
 from trl_coverage.training.sft.config import CoverageSFTConfig
 from trl_coverage.training.sft.trainer import CoverageSFTTrainer
 
 from .recipe import Recipe
 from .training import Job, train
-from .training_data import FileArguments, renamed_columns
+from .training_data import FileArguments, HeldOut, renamed_columns
 
 
 @dataclass
 class SFTArguments(FileArguments):
-    completion_column: str | None = field(default=None, metadata={"help": "The column to use as `completion`."})
+    completion_column: str | None = key(None, "The column to use as `completion`.")
 
 
 def _columns(recipe: Recipe) -> ColumnSpec:
@@ -22,13 +23,9 @@ def _columns(recipe: Recipe) -> ColumnSpec:
     return sft_columns(renamed, recipe["dataset_text_field"], recipe["ignore_columns"] or ())
 
 
-def _make_trainer(recipe: Recipe, eval_dataset: Any, **kwargs: Any) -> CoverageSFTTrainer:
-    evaluates = kwargs["args"].do_eval or kwargs["args"].eval_on_start
-    return CoverageSFTTrainer(eval_dataset=eval_dataset if evaluates else None, **kwargs)
+def _trainer(recipe: Recipe, args: CoverageSFTConfig, held_out: HeldOut) -> partial[CoverageSFTTrainer]:
+    return partial(CoverageSFTTrainer, args=args, eval_dataset=held_out if args.do_eval or args.eval_on_start else None)
 
 
-JOB = Job("sft", SFTArguments, CoverageSFTConfig, _columns, _make_trainer)
-
-
-def run(argv: list[str]) -> None:
-    train(JOB, argv)
+JOB = Job("sft", SFTArguments, CoverageSFTConfig, _columns, _trainer)
+run = partial(train, JOB)

@@ -1,21 +1,19 @@
 """What `sweep` and `calibrate` share: read the recipe, and present the result."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import TypeVar
+
+from accelerate import PartialState
 
 from trl_coverage.core.ranks import held_by_first_rank, on_first_rank
 from trl_coverage.errors import refuse
-from trl_coverage.report.to_folder import refuse_report_clashes, write_report
-from trl_coverage.report.to_terminal import print_report
-from trl_coverage.report.to_wandb import log_report
-from trl_coverage.studies.compare.report import build_report
-from trl_coverage.studies.compare.runs import read_runs
+from trl_coverage.report.to_folder import refuse_report_clashes
 from trl_coverage.studies.config import StudyConfig
 from trl_coverage.studies.output import study_files
 from trl_coverage.studies.setup import join_ranks
 
 from .recipe import parse_recipe
+from .report import present
 
 Config = TypeVar("Config", bound=StudyConfig)
 
@@ -28,19 +26,11 @@ def read_study_recipe(command: str, kind: type[Config], argv: list[str]) -> Conf
     return config
 
 
-@contextmanager
-def folder_for_report(config: StudyConfig, pictures: Sequence[str]) -> Iterator[None]:
-    """Around a study and its report, on every rank."""
+def run_study(config: Config, pictures: Sequence[str], study: Callable[[Config], str | None]) -> None:
+    """On every rank. `study` returns the advice that ends the report, or None on a rank that has no result."""
     join_ranks()
     with held_by_first_rank(study_files(config).locked()):
         on_first_rank(lambda: refuse_report_clashes(config.folder, pictures))
-        yield
-
-
-def present(config: StudyConfig, advice: str) -> None:
-    report = build_report(read_runs([config.folder]))
-    page = write_report(report, config.folder)
-    print_report(report)
-    print(f"{advice}Report: {page}")
-    if config.report_to == "wandb":
-        log_report(report, config.folder)
+        if (advice := study(config)) is not None:
+            present([config.folder], config.folder, advice, report_to=config.report_to)
+    PartialState().destroy_process_group()

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoTokenizer
+from pydantic import JsonValue
+from transformers import AutoTokenizer, PreTrainedTokenizerBase
 from trl.data_utils import is_conversational
 
 from trl_coverage.core.models import locate_model, tokenizer_source
@@ -26,14 +27,15 @@ _LORA_KEYS = {
 _FOUR_BIT_KEYS = ("bnb_4bit_quant_type", "use_bnb_nested_quant", "bnb_4bit_quant_storage")
 
 
-def _revision(recipe: Recipe) -> str | None:
-    return (recipe["model_init_kwargs"] or {}).get("revision", recipe["model_revision"])
+def model_init_kwargs(recipe: Recipe) -> dict[str, Any]:
+    named = {"revision": recipe["model_revision"], **{key: recipe[key] for key in ("dtype", "attn_implementation")}}
+    return named | (recipe["model_init_kwargs"] or {})
 
 
 def inspect_model(recipe: Recipe) -> list[str]:
     """Make sure that the models exist, and name them all. For an adapter, fill the unset LoRA keys from it."""
-    adapter = locate_model(recipe["model_name_or_path"], _revision(recipe), recipe["trust_remote_code"])
     names = [recipe["model_name_or_path"]]
+    adapter = locate_model(names[0], model_init_kwargs(recipe)["revision"], recipe["trust_remote_code"])
     if reference := recipe.values.get("ref_model_name_or_path"):
         _check_reference(recipe, reference)
         names.append(reference)
@@ -55,14 +57,14 @@ def inspect_model(recipe: Recipe) -> list[str]:
 def _check_reference(recipe: Recipe, name: str) -> None:
     if locate_model(name, None, recipe["trust_remote_code"]) is not None:
         raise SetupError(f"The reference must be a whole model, and {name} is an adapter. Merge it first.")
-    ours, theirs = _tokenizer(recipe, recipe["model_name_or_path"], _revision(recipe)), _tokenizer(recipe, name, None)
-    if not ours.get_vocab().items() <= theirs.get_vocab().items():
+    if not _tokenizer(recipe).get_vocab().items() <= _tokenizer(recipe, name).get_vocab().items():
         raise SetupError(f"The reference {name} has another vocabulary, so it cannot score the policy's tokens.")
 
 
 @as_setup_error()
-def _tokenizer(recipe: Recipe, name: str, revision: str | None) -> Any:
-    source, revision = tokenizer_source(name, revision)
+def _tokenizer(recipe: Recipe, reference: str | None = None) -> PreTrainedTokenizerBase:
+    revision = None if reference else model_init_kwargs(recipe)["revision"]
+    source, revision = tokenizer_source(reference or recipe["model_name_or_path"], revision)
     return AutoTokenizer.from_pretrained(source, revision=revision, trust_remote_code=recipe["trust_remote_code"])
 
 
@@ -78,23 +80,17 @@ def model_problems(recipe: Recipe) -> Iterator[str]:
         yield from missing_extra("Quantized loading", "bitsandbytes", "quantization")
 
 
-def check_chat_template(recipe: Recipe, row: dict[str, Any]) -> None:
+def check_chat_template(recipe: Recipe, row: dict[str, JsonValue]) -> None:
     template = recipe.values.get("chat_template_path")
     if template and template.endswith((".jinja", ".j2")) and not Path(template).is_file():
         raise SetupError(f"`chat_template_path`: there is no file {template}.")
     if template or "image" in row or "images" in row:
         return
     if is_conversational(row):
-        source = recipe["model_name_or_path"]
-        if not _tokenizer(recipe, source, _revision(recipe)).chat_template:
+        if not _tokenizer(recipe).chat_template:
             raise SetupError(
-                f"The data is conversational, but {source} has no chat template. Start from a chat model, or give "
-                "`sft` a `chat_template_path`."
+                f"The data is conversational, but {recipe['model_name_or_path']} has no chat template. Start from a "
+                "chat model, or give `sft` a `chat_template_path`."
             )
     elif recipe.values.get("assistant_only_loss"):
         raise SetupError("`assistant_only_loss` needs conversational data.")
-
-
-def model_init_kwargs(recipe: Recipe) -> dict[str, Any]:
-    named = {"revision": recipe["model_revision"], **{key: recipe[key] for key in ("dtype", "attn_implementation")}}
-    return named | (recipe["model_init_kwargs"] or {})

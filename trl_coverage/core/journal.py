@@ -12,7 +12,7 @@ from .storage import Format
 
 
 class Journal:
-    def __init__(self, folder: Path, stem: str, form: Format, settings: Mapping[str, Any]) -> None:
+    def __init__(self, folder: Path, stem: str, form: Format, settings: Mapping[str, object]) -> None:
         self.folder, self.stem, self.form, self.settings = folder, stem, form, json.loads(json.dumps(settings))
         self._opening = json.dumps({"format": form.name})[:-1].encode()
         self._read: dict[Path, tuple[int, int]] = {}  # bytes and lines
@@ -37,7 +37,8 @@ class Journal:
                     except ValueError:
                         raise SetupError(f"{path}, line {number} is damaged. Delete that line to redo it.") from None
                     if number == 1:
-                        self._check(path, record)
+                        self.form.check(path, record)
+                        self._check_settings(path, record["settings"])
                     else:
                         yield record
 
@@ -50,12 +51,12 @@ class Journal:
                 path.unlink()
 
     @contextmanager
-    def appending(self, rank: int) -> Iterator[Callable[[Iterable[Mapping[str, Any]]], None]]:
+    def appending(self, rank: int) -> Iterator[Callable[[Iterable[Mapping[str, object]]], None]]:
         """Yields a function that writes records through to this rank's file."""
         self.folder.mkdir(parents=True, exist_ok=True)
         with (self.folder / (f"{self.stem}.rank{rank}.jsonl" if rank else f"{self.stem}.jsonl")).open("a+b") as file:
 
-            def write(records: Iterable[Mapping[str, Any]]) -> None:
+            def write(records: Iterable[Mapping[str, object]]) -> None:
                 file.writelines(json.dumps(record).encode() + b"\n" for record in records)
                 file.flush()
 
@@ -66,9 +67,7 @@ class Journal:
                 write([self.form.stamped({"settings": self.settings})])
             yield write
 
-    def _check(self, path: Path, header: Mapping[str, Any]) -> None:
-        self.form.check(path, header)
-        stored = header["settings"]
+    def _check_settings(self, path: Path, stored: dict[str, object]) -> None:
         if changed := [key for key in self.settings | stored if stored.get(key) != self.settings.get(key)]:
             changes = "; ".join(f"{key} was {stored.get(key)!r} and is {self.settings.get(key)!r}" for key in changed)
             raise SetupError(

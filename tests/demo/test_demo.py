@@ -31,3 +31,4 @@ def test_the_demo_runs_at_a_small_size(capsys):
         "c-Div",
     ]
     assert main(["demo", "--output_dir", "."]) == 2
+    assert main(["demo", "--output_dir", "other", "--seed", "-1"]) == 2 and "at least 0" in capsys.readouterr().err
