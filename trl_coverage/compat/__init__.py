@@ -1,1 +1,1 @@
-"""Every use of a private name of TRL, transformers or another library. Contract tests hold each to account."""
+"""Every private upstream name that we use, and every attribute that we swap. tests/compat holds each to account."""

@@ -7,13 +7,14 @@ from contextlib import AbstractContextManager, contextmanager
 import torch
 from torch import Tensor
 from torch.nn import Module
-from trl import DPOConfig, DPOTrainer
+from trl import DPOConfig
 
 from trl_coverage.core.models import Processor
 
 from .sharding import is_zero3
 from .swapping import swapped
-from .types import REFERENCE_KEYS, REWARDS_KEY, Call, Loss, Rows
+from .trainers import DPOTrainer
+from .types import REFERENCE_KEYS, REWARDS_KEY, Call, Data, Loss
 
 
 def with_reference_given(trainer: DPOTrainer, losses: list[tuple[str, float]]) -> AbstractContextManager[None]:
@@ -41,7 +42,12 @@ def supply_reference(trainer: DPOTrainer, log_probs: Callable[[Call], Tensor | N
         with swapped(trainer, precompute_ref_logps=True):
             return compute(model, with_reference(inputs, reference), return_outputs)
 
-    trainer._compute_loss = _compute_loss
+    vars(trainer)["_compute_loss"] = _compute_loss
+
+
+def reference_module(trainer: DPOTrainer) -> Module:
+    """The policy itself, where the reference is that with its adapter off or frozen."""
+    return trainer.model if trainer.ref_model is None else trainer.ref_model
 
 
 def reference_log_probs(trainer: DPOTrainer, batch: Call) -> Tensor:
@@ -49,7 +55,7 @@ def reference_log_probs(trainer: DPOTrainer, batch: Call) -> Tensor:
     if trainer.precompute_ref_logps:
         # No reference model need exist, and TRL would then score the policy.
         return torch.stack([batch[key] for key in REFERENCE_KEYS], dim=1)
-    return _score(trainer, trainer.model if trainer.ref_model is None else trainer.ref_model, batch)
+    return _score(trainer, reference_module(trainer), batch)
 
 
 def policy_log_probs(trainer: DPOTrainer, batch: Call) -> Tensor:
@@ -82,13 +88,12 @@ class DPOHooks(DPOTrainer):
     """Private `DPOTrainer` methods, turned into calls of our own or mended for absolute rewards."""
 
     reward_columns: list[str]
-    prepare_rows: Callable[..., Rows]
+    prepare_rows: Callable[..., Data]
     before_reference_is_used: Callable[[], None]
     batch_loss: Callable[[Callable[..., Loss], Module, Call, bool], Loss]
     _precompute_model_hash: str
-    _signature_columns: list[str]
 
-    def _prepare_dataset(self, dataset: Rows, processing_class: Processor, args: DPOConfig, dataset_name: str) -> Rows:
+    def _prepare_dataset(self, dataset: Data, processing_class: Processor, args: DPOConfig, dataset_name: str) -> Data:
         return self.prepare_rows(super()._prepare_dataset, dataset, processing_class, args, dataset_name)
 
     def _compute_loss(self, model: Module, inputs: Call, return_outputs: bool) -> Loss:
@@ -97,25 +102,18 @@ class DPOHooks(DPOTrainer):
 
     def _set_signature_columns_if_needed(self) -> None:
         super()._set_signature_columns_if_needed()
-        self._signature_columns = list(dict.fromkeys([*self._signature_columns, *self.reward_columns]))
+        vars(self)["_signature_columns"] = list(dict.fromkeys([*(self._signature_columns or ()), *self.reward_columns]))
 
     def _prepare_inputs(self, inputs: Call) -> Call:
         # Under DeepSpeed, transformers casts every float input to bf16, which moves -300 by up to a whole nat.
         exact = {key: inputs[key].to(self.args.device) for key in (*REFERENCE_KEYS, REWARDS_KEY) if key in inputs}
         return {**super()._prepare_inputs(inputs), **exact}
 
-    def _precompute_ref_logps(self, dataset: Rows, name: str, batch_size: int) -> Rows:
+    def _precompute_ref_logps(self, dataset: Data, name: str, batch_size: int) -> Data:
         self.before_reference_is_used()
         # TRL keys its cache on the data and the weights alone, and ZeRO-3 hides even the weights from it.
-        args = self.args
-        key = (
-            self._precompute_model_hash,
-            args.max_length,
-            args.truncation_mode,
-            args.ld_alpha,
-            args.disable_dropout,
-            self.accelerator.mixed_precision,
-            uuid.uuid4() if is_zero3(self) else None,
-        )
+        args, unique = self.args, uuid.uuid4() if is_zero3(self) else None
+        settings = args.max_length, args.truncation_mode, args.ld_alpha, args.disable_dropout
+        key = (self._precompute_model_hash, *settings, self.accelerator.mixed_precision, unique)
         with swapped(self, _precompute_model_hash=repr(key)), _one_zero3_engine(self):
             return super()._precompute_ref_logps(dataset, name, batch_size)

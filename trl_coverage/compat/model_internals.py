@@ -1,8 +1,9 @@
-"""Loading and reading a model as TRL and transformers do."""
+"""Loading and reading a model as TRL and transformers do, and changing it for the length of a block."""
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
+from torch.nn import Module
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase, ProcessorMixin
 from transformers.integrations import deepspeed as deepspeed_integration
 from trl.data_utils import _tokenize
@@ -37,3 +38,12 @@ def leave_out_of_ddp(model: PreTrainedModel, names: list[str]) -> None:
 
 def uses_default_cache(model: PreTrainedModel) -> bool:
     return model._supports_default_dynamic_cache()
+
+
+@contextmanager
+def zeroed(rates: list[tuple[Module, str]]) -> Iterator[None]:
+    """For the dropout rates that layers keep as plain floats."""
+    with ExitStack() as swaps:
+        for module, name in rates:
+            swaps.enter_context(swapped(module, **{name: 0.0}))
+        yield

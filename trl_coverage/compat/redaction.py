@@ -1,9 +1,8 @@
 """Redacting what goes to W&B, through names that TRL and W&B do not export."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 import wandb
 from trl.trainer.utils import redact_secrets
@@ -18,7 +17,7 @@ def redacted(text: str) -> str:
     return redact_secrets(public_text(text))
 
 
-def redacted_media(media: dict[str, Any]) -> dict[str, Any]:
+def redacted_media(media: Mapping[str, object]) -> dict[str, object]:
     """Tables get what TRL gives its own."""
     return {
         name: wandb.Table(columns=each.columns, data=redact_secrets(each.data)) if type(each) is wandb.Table else each

@@ -1,20 +1,20 @@
 """The private names of TRL's `SFTTrainer` that we use."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 
-from torch.utils.data import Sampler
-from trl import SFTConfig, SFTTrainer
+from trl import SFTConfig
 
 from trl_coverage.core.models import Processor
 
 from .swapping import swapped
-from .types import Row, Rows
+from .trainers import SFTTrainer
+from .types import Call, Data
 
 
 def as_plain_nll(args: SFTConfig) -> AbstractContextManager[None]:
     """Within this block `SFTTrainer` neither refuses our `loss_type` nor applies weights of its own."""
-    return swapped(args, loss_type="nll") if hasattr(args, "loss_type") else nullcontext()
+    return swapped(args, loss_type="nll")
 
 
 def count_tokens_per_step(trainer: SFTTrainer) -> None:
@@ -29,21 +29,17 @@ def count_tokens_per_step(trainer: SFTTrainer) -> None:
 class SFTHooks(SFTTrainer):
     """Private `SFTTrainer` methods, turned into calls of our own."""
 
-    prepare_rows: Callable[..., Rows]
-    train_sampler: Sampler[int] | None
-
-    def _get_train_sampler(self, train_dataset: Rows | None = None) -> Sampler[int] | None:
-        return super()._get_train_sampler(train_dataset) if self.train_sampler is None else self.train_sampler
+    prepare_rows: Callable[..., Data]
 
     def _prepare_dataset(
         self,
-        dataset: Rows,
+        dataset: Data,
         processing_class: Processor,
         args: SFTConfig,
         packing: bool,
-        formatting_func: Callable[[Row], str] | None,
+        formatting_func: Callable[[Call], str] | None,
         dataset_name: str,
-    ) -> Rows:
+    ) -> Data:
         return self.prepare_rows(
             super()._prepare_dataset, dataset, processing_class, args, packing, formatting_func, dataset_name
         )

@@ -2,8 +2,12 @@
 
 from contextlib import AbstractContextManager, nullcontext
 
-from transformers import PreTrainedModel, Trainer
+from torch import Tensor
+from torch.distributed.tensor import DTensor
+from transformers import PreTrainedModel
 from trl.models import unwrap_model_for_generation
+
+from .trainers import Trainer
 
 
 def is_zero3(trainer: Trainer) -> bool:
@@ -12,6 +16,12 @@ def is_zero3(trainer: Trainer) -> bool:
 
 def shards_weights(trainer: Trainer) -> bool:
     return trainer.is_fsdp_enabled or is_zero3(trainer)
+
+
+def local_shard(tensor: Tensor) -> Tensor:
+    """The part of a weight that this rank holds, without gradient."""
+    shard = getattr(tensor, "ds_tensor", tensor).detach()
+    return shard.to_local() if isinstance(shard, DTensor) else shard
 
 
 def must_sample_in_step(trainer: Trainer) -> bool:

@@ -1,10 +1,12 @@
-"""A stock trainer's signature and model card."""
+"""A stock trainer's signature, methods and model card."""
 
 import inspect
-from collections.abc import Mapping
+from contextlib import ContextDecorator
+from pathlib import Path
 
-from transformers import Trainer
-
+from .arguments import writing_to
+from .swapping import swapped
+from .trainers import Trainer
 from .types import Call
 
 
@@ -14,7 +16,22 @@ def by_name(stock_trainer: type, positional: tuple[object, ...]) -> Call:
     return dict(zip(names[names.index("args") + 1 :][: len(positional)], positional, strict=True))
 
 
-def credit_method(trainer: Trainer, name: str, tag: str, paper: Mapping[str, str]) -> None:
+def wrap_method(trainer: Trainer, name: str, around: ContextDecorator) -> None:
+    """For good, and on this trainer alone: its class is the user's, so there is nothing to override."""
+    setattr(trainer, name, around(getattr(trainer, name)))
+
+
+def save_with_card(trainer: Trainer, folder: Path, name: str, dataset_name: str | None) -> None:
+    """The model, its card and the trainer's state, with nothing pushed."""
+    # Without a name on the Hub, the card's example loads "None".
+    with writing_to(trainer.args, folder), swapped(trainer, hub_model_id=trainer.hub_model_id or name):
+        trainer.create_model_card(model_name=name, dataset_name=dataset_name)
+        trainer.save_state()
+    with swapped(trainer.args, push_to_hub=False):
+        trainer.save_model(str(folder))
+
+
+def credit_method(trainer: Trainer, name: str, tag: str, paper: dict[str, str]) -> None:
     """Make the model card name this method and cite its paper."""
     trainer._name, trainer._paper = name, paper
     trainer._tag_names = [*trainer._tag_names, "trl-coverage", tag]

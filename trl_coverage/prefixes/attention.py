@@ -5,6 +5,7 @@ attended to in tiles, each over only its own nodes and their ancestors. Nothing 
 travels with the layer's arguments, so activation checkpointing replays it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -15,6 +16,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
+
+from trl_coverage.compat.types import Call
 
 from .tree import Tree
 
@@ -92,13 +95,11 @@ class TiledAttention:
         options.pop("is_causal", None)
         queries = _split(query, self._queries, [len(tile.queries) for tile in self.tiles])
         keys, values = (_split(each, self._keys, [len(tile.keys) for tile in self.tiles]) for each in (key, value))
-        parts = [
-            scaled_dot_product_attention(q, k, v, attn_mask=mask, is_causal=mask is None, **options)[
-                :, :, tile.repeated :
-            ]
-            for tile, q, k, v, mask in zip(self.tiles, queries, keys, values, self._masks_for(query), strict=True)
-        ]
-        return torch.cat([part.transpose(1, 2) for part in parts], dim=1).transpose(1, 2)
+        parts = []
+        for tile, q, k, v, mask in zip(self.tiles, queries, keys, values, self._masks_for(query), strict=True):
+            attended = scaled_dot_product_attention(q, k, v, attn_mask=mask, is_causal=mask is None, **options)
+            parts.append(attended[:, :, tile.repeated :].transpose(1, 2))
+        return torch.cat(parts, dim=1).transpose(1, 2)
 
     def _masks_for(self, query: Tensor) -> list[Tensor | None]:
         """Made once for all layers: given a boolean mask, each layer would keep a float copy for its backward pass."""
@@ -134,11 +135,12 @@ class TreeMask(Tensor):
         return mask
 
     @classmethod
-    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        cls, func: Callable[..., object], types: object, args: tuple[object, ...] = (), kwargs: Call | None = None
+    ) -> object:
         kwargs = kwargs or {}
         if func is scaled_dot_product_attention:
             return kwargs["attn_mask"].attend(*args, **kwargs)
         if func in (Tensor.to, Tensor.detach, Tensor.contiguous) and isinstance(args[0], TreeMask):
             return args[0]
-        with torch._C.DisableTorchFunctionSubclass():
-            return func(*args, **kwargs)
+        return Tensor.__torch_function__(func, (), args, kwargs)  # as on a plain tensor

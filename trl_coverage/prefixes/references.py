@@ -5,13 +5,14 @@ import hashlib
 import torch
 from accelerate.utils import gather_object
 from torch import Tensor
-from trl import DPOTrainer
+from transformers import TrainerState
 
-from trl_coverage.compat.dpo_trainer import reference_log_probs
+from trl_coverage.compat.dpo_trainer import reference_log_probs, reference_module
+from trl_coverage.compat.trainers import DPOTrainer
 from trl_coverage.compat.types import REWARDS_KEY, Call
 from trl_coverage.core.models import noise_rates
 
-from .watch import ReferenceWatch, reference_module
+from .watch import ReferenceWatch
 
 MOST_PAIRS = 1_000_000  # about 200 MB; a stream has no end
 _TEXT_BATCH = {"input_ids", "attention_mask", "completion_mask", REWARDS_KEY}
@@ -20,7 +21,7 @@ _TEXT_BATCH = {"input_ids", "attention_mask", "completion_mask", REWARDS_KEY}
 class ReferenceMemory:
     def __init__(self, trainer: DPOTrainer) -> None:
         self.trainer, self._watch = trainer, ReferenceWatch(trainer)
-        self._run = None
+        self._run: TrainerState | None = None
         self._known: dict[bytes, list[float]] = {}
 
     def log_probs(self, batch: Call) -> Tensor | None:

@@ -2,33 +2,38 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from weakref import WeakSet
 
+import trl
 from torch.nn import Module
-from trl import DPOTrainer, SFTTrainer
 
 from trl_coverage.compat.dpo_trainer import supply_reference
-from trl_coverage.compat.swapping import swapped
+from trl_coverage.compat.stock_trainer import wrap_method
+from trl_coverage.compat.trainers import DPOTrainer, SFTTrainer
 from trl_coverage.errors import SetupError
 
 from .forward import on_prefix_trees
 from .references import ReferenceMemory
 from .support import obstacle_to_sharing
 
+_already_sharing = WeakSet[object]()
 
-def share_prefixes(trainer: SFTTrainer | DPOTrainer) -> None:
+
+def share_prefixes(trainer: trl.SFTTrainer | trl.DPOTrainer) -> None:
     """Make an `SFTTrainer` or `DPOTrainer` run shared prefixes once, and no padding. See docs/speed.md.
 
     Results stay the same up to rounding. Where they would not, the stock path is kept and the reason is printed.
     """
     if not isinstance(trainer, SFTTrainer | DPOTrainer):
         raise SetupError(f"`share_prefixes` needs an `SFTTrainer` or a `DPOTrainer`; got {type(trainer).__name__}.")
-    if hasattr(trainer, "_sharing"):
+    if trainer in _already_sharing:
         return
-    trainer._sharing = sharing = _Sharing(trainer)
+    _already_sharing.add(trainer)
+    sharing = _Sharing(trainer)
     sharing.models()  # says whether it is on
-    trainer.compute_loss = sharing.hooked()(trainer.compute_loss)
+    wrap_method(trainer, "compute_loss", sharing.hooked())
     if isinstance(trainer, DPOTrainer):
-        trainer.compute_ref_log_probs = sharing.hooked()(trainer.compute_ref_log_probs)
+        wrap_method(trainer, "compute_ref_log_probs", sharing.hooked())
         memory = ReferenceMemory(trainer)
         supply_reference(trainer, lambda batch: memory.log_probs(batch) if sharing.is_on_for_all else None)
 
@@ -67,7 +72,8 @@ class _Sharing:
             if not self._is_hooked:
                 for model in self.models():
                     hooks.enter_context(on_prefix_trees(model, self.tell))
-                hooks.enter_context(swapped(self, _is_hooked=True))
+                self._is_hooked = True
+                hooks.callback(setattr, self, "_is_hooked", False)
             yield
 
 

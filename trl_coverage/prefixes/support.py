@@ -21,9 +21,8 @@ def obstacle_to_sharing(model: Module) -> str | None:
     """Why this model must take the stock path, or None. What depends on the batch is decided per batch."""
     base = underlying(model)
     config, adapters = base.config, getattr(model, "peft_config", {}).values()
-    if config.model_type not in ARCHITECTURES or not type(base.base_model).__module__.startswith(
-        "transformers.models."
-    ):
+    is_stock = type(base.base_model).__module__.startswith("transformers.models.")
+    if config.model_type not in ARCHITECTURES or not is_stock:
         return f"the architecture `{config.model_type}` is not known to be exact on a prefix tree"
     if attention_of(config) not in ("sdpa", "eager"):
         return f"`{attention_of(config)}` takes no tree mask (`sdpa` does)"

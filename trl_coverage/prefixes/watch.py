@@ -8,17 +8,14 @@ from accelerate.utils import gather_object
 from peft import PeftModel
 from peft.tuners.tuners_utils import BaseTunerLayer
 from torch import Tensor
-from torch.distributed.tensor import DTensor
 from torch.nn import Module
 from transformers import PreTrainedModel
-from trl import DPOTrainer
+
+from trl_coverage.compat.dpo_trainer import reference_module
+from trl_coverage.compat.sharding import local_shard
+from trl_coverage.compat.trainers import DPOTrainer
 
 SUMS_PER_TENSOR = 1024
-
-
-def reference_module(trainer: DPOTrainer) -> Module:
-    """The policy itself, where the reference is that with its adapter off or frozen."""
-    return trainer.model if trainer.ref_model is None else trainer.ref_model
 
 
 class ReferenceWatch:
@@ -44,8 +41,7 @@ def _local_shards(model: PreTrainedModel | PeftModel) -> Iterator[Tensor]:
     trained = set(model.active_adapters) - {"ref"} if isinstance(model, PeftModel) else set()
     for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
         if trained.isdisjoint(name.split(".")):
-            shard = getattr(tensor, "ds_tensor", tensor).detach()
-            yield shard.to_local() if isinstance(shard, DTensor) else shard
+            yield local_shard(tensor)
 
 
 def _partial_sums(shard: Tensor) -> Tensor:

@@ -3,13 +3,12 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from accelerate.utils import broadcast_object_list
-from transformers import Trainer
 
 from trl_coverage.compat.sharding import model_for_sampling, must_sample_in_step
+from trl_coverage.compat.trainers import Trainer
 from trl_coverage.core.models import tokenizer_of
 from trl_coverage.core.modes import keeping_random_state
 from trl_coverage.core.ranks import from_every_replica, replica_position
@@ -93,7 +92,7 @@ class SetMeter:
         self.requests = [Request(at, prompt, params, range(self.num_samples)) for at, prompt in enumerate(seen)]
         return f"{choice.describe(self.prompts)} A sample has at most {self.params.max_new_tokens} tokens."
 
-    def measure(self, trainer: Any) -> Measurement:
+    def measure(self, trainer: Trainer) -> Measurement:
         """Every rank must call this. All get the same figures."""
         with keeping_random_state():
             samples, scores = self._sample(trainer), {}
@@ -109,7 +108,7 @@ class SetMeter:
             means |= _leakage_and_width([sample.statistics for each in samples.values() for sample in each])
         return Measurement(broadcast_object_list([means])[0], samples, scores)
 
-    def _sample(self, trainer: Any) -> dict[str, list[Sample]]:
+    def _sample(self, trainer: Trainer) -> dict[str, list[Sample]]:
         replica, replicas = (0, 1) if must_sample_in_step(trainer) else replica_position(trainer)
         with model_for_sampling(trainer) as model, trainer.accelerator.autocast():
             batch_size = trainer.args.per_device_eval_batch_size * min(self.num_samples, 8)

@@ -1,17 +1,20 @@
 """Precision and recall during training."""
 
 import time
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias, cast
 
 import numpy as np
+import transformers
 import wandb
-from transformers import EarlyStoppingCallback, Trainer, TrainerCallback, TrainerControl, TrainerState
+from transformers import EarlyStoppingCallback, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
+from trl_coverage.compat.trainers import Trainer
 from trl_coverage.core.models import tokenizer_of
 from trl_coverage.core.prompt_format import PromptFormat
 from trl_coverage.core.terminal import printable
 from trl_coverage.data.prompts import Prompt, held_out_prompts
+from trl_coverage.data.types import Row
 from trl_coverage.errors import SetupError
 from trl_coverage.scoring.base import recall_of
 from trl_coverage.scoring.embedding import DEFAULT_EMBEDDING_MODEL
@@ -22,6 +25,7 @@ from .precision_recall_settings import CoverageEvalSettings
 from .trackers import before_the_summary, is_run_summary, log_media, log_scalars, shield_from_wandb
 
 TABLE_PROMPTS, TABLE_SAMPLES = 16, 8
+EvalData: TypeAlias = Iterable[Row] | Mapping[str, Iterable[Row]]
 _DEFAULTS = CoverageEvalSettings()
 
 
@@ -39,8 +43,8 @@ class PrecisionRecallCallback(TrainerCallback):
 
     def __init__(
         self,
-        trainer: Trainer,
-        eval_dataset: Any = None,
+        trainer: transformers.Trainer,
+        eval_dataset: EvalData | None = None,
         *,
         steps: int | None = None,
         num_prompts: int = _DEFAULTS.coverage_num_prompts,
@@ -56,6 +60,7 @@ class PrecisionRecallCallback(TrainerCallback):
         leakage: bool = False,
         meter: CoverageMeter | None = None,
     ) -> None:
+        self.trainer = trainer = cast(Trainer, trainer)
         if meter is None:
             settings = CoverageEvalSettings(
                 coverage_eval_steps=steps,
@@ -72,7 +77,7 @@ class PrecisionRecallCallback(TrainerCallback):
                 coverage_leakage=leakage,
             )
             meter = CoverageMeter(_prompts(trainer, eval_dataset), settings, trainer.args.seed)
-        self.trainer, self.meters, self.steps = trainer, meter.sets, steps
+        self.meters, self.steps = meter.sets, steps
         shield_from_wandb(trainer)
         self._choices = {name: each.fit_to(trainer) for name, each in self.meters.items()}
         self._latest: dict[str, tuple[int, dict[str, float]]] = {}  # by set: the step, and its metrics
@@ -86,22 +91,24 @@ class PrecisionRecallCallback(TrainerCallback):
                 f"`metric_for_best_model: {next(iter(self.meters))}_{best_by}`."
             )
 
-    def on_train_begin(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
+    ) -> None:
         self._latest, self._began, self._spent = {}, time.perf_counter(), 0.0
         # Early stopping reads the metrics in its own `on_evaluate`, which must come after ours.
         handler = self.trainer.callback_handler
         handler.callbacks = sorted(handler.callbacks, key=lambda each: isinstance(each, EarlyStoppingCallback))
 
-    def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         if self.steps and state.global_step % self.steps == 0:
             for name in self.meters:
                 self._measure(name, state)
 
     def on_evaluate(
-        self, args: Any, state: TrainerState, control: TrainerControl, metrics: dict[str, float], **_: Any
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **given: dict[str, float]
     ) -> None:
         # A metric that picks the best checkpoint is needed at every evaluation.
-        best_by = args.metric_for_best_model
+        metrics, best_by = given["metrics"], args.metric_for_best_model
         needed = best_by and f"eval_{best_by.removeprefix('eval_')}" not in metrics
         training, own = self.trainer.is_in_train, self.trainer.eval_dataset
         for name in self.meters:
@@ -112,9 +119,11 @@ class PrecisionRecallCallback(TrainerCallback):
             elif not training or not self.steps or needed or state.global_step == 0:
                 metrics.update(self._measure(name, state))
 
-    def on_log(self, args: Any, state: TrainerState, control: TrainerControl, logs: dict[str, float], **_: Any) -> None:
+    def on_log(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **given: dict[str, float]
+    ) -> None:
         for name in self.meters:
-            if is_run_summary(logs) and not self._is_measured(name, state):
+            if is_run_summary(given["logs"]) and not self._is_measured(name, state):
                 with before_the_summary(state):
                     self._measure(name, state)
 
@@ -148,7 +157,7 @@ class PrecisionRecallCallback(TrainerCallback):
         print(printable("\n  ".join([f"Coverage evaluation{name and f' of {name}'}: {cost}", *new])), flush=True)
 
 
-def _media(meter: SetMeter, measurement: Measurement, prefix: str) -> dict[str, Any]:
+def _media(meter: SetMeter, measurement: Measurement, prefix: str) -> dict[str, object]:
     rows = [
         [str(prompt), sample.text, None if scores.accepted is None else bool(scores.accepted[at])]
         for prompt in meter.prompts[:TABLE_PROMPTS]
@@ -169,15 +178,15 @@ def _media(meter: SetMeter, measurement: Measurement, prefix: str) -> dict[str, 
     }
 
 
-def add_if_configured(trainer: Trainer, eval_dataset: Any) -> None:
+def add_if_configured(trainer: Trainer, eval_dataset: EvalData | None, meter: CoverageMeter | None) -> None:
     """Give one of our trainers the callback that its config asks for."""
     args = trainer.args
-    if getattr(args, "coverage_eval", False):
-        meter = CoverageMeter(_prompts(trainer, eval_dataset), args, args.seed)
+    if isinstance(args, CoverageEvalSettings) and args.coverage_eval:
+        meter = meter or CoverageMeter(_prompts(trainer, eval_dataset), args, args.seed)
         trainer.add_callback(PrecisionRecallCallback(trainer, meter=meter, steps=args.coverage_eval_steps))
 
 
-def _prompts(trainer: Trainer, eval_dataset: Any) -> dict[str, list[Prompt]]:
+def _prompts(trainer: Trainer, eval_dataset: EvalData | None) -> dict[str, list[Prompt]]:
     data = trainer.eval_dataset if eval_dataset is None else eval_dataset
     if data is None:
         raise SetupError("Measuring precision and recall needs an `eval_dataset` with prompts and references.")

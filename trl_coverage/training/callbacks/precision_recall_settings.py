@@ -2,9 +2,9 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 
-from trl_coverage.core.keys import count_problems
+from trl_coverage.core.keys import count_problems, key
 from trl_coverage.core.prompt_format import PROMPT_FORMATS, PromptFormat
 from trl_coverage.scoring.choose import KINDS
 from trl_coverage.scoring.embedding import DEFAULT_EMBEDDING_MODEL
@@ -14,33 +14,21 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class CoverageEvalSettings:
-    coverage_eval: bool = field(default=False, metadata={"help": "Sample and log precision and recall in training."})
-    coverage_eval_steps: int | None = field(
-        default=None, metadata={"help": "Optimizer steps between measurements. By default, at each evaluation."}
+    coverage_eval: bool = key(False, "Sample and log precision and recall in training.")
+    coverage_eval_steps: int | None = key(None, "Optimizer steps between measurements. By default, at each evaluation.")
+    coverage_num_prompts: int = key(32, "The most prompts to sample from.")
+    coverage_num_samples: int = key(8, "Samples per prompt.")
+    coverage_temperature: float = key(1.0, "The sampling temperature.")
+    coverage_prompt_format: PromptFormat | None = key(None, "By default, that of the training rows.", PROMPT_FORMATS)
+    coverage_max_new_tokens: int | None = key(
+        None, "The most tokens per sample. By default, enough for every reference."
     )
-    coverage_num_prompts: int = field(default=32, metadata={"help": "The most prompts to sample from."})
-    coverage_num_samples: int = field(default=8, metadata={"help": "Samples per prompt."})
-    coverage_temperature: float = field(default=1.0, metadata={"help": "The sampling temperature."})
-    coverage_prompt_format: PromptFormat | None = field(
-        default=None, metadata={"help": "By default, that of the training rows.", "choices": PROMPT_FORMATS}
-    )
-    coverage_max_new_tokens: int | None = field(
-        default=None, metadata={"help": "The most tokens per sample. By default, enough for every reference."}
-    )
-    coverage_stop: list[str] | None = field(default=None, metadata={"help": "Strings that end a sample."})
-    coverage_scoring: str | None = field(
-        default=None, metadata={"help": "How to score. By default it follows from the columns.", "choices": KINDS}
-    )
-    coverage_verifier: str | None = field(
-        default=None, metadata={"help": "`exact_match`, `math`, or a reward function as `file.py:name`."}
-    )
-    coverage_verifier_threshold: float = field(default=1.0, metadata={"help": "The least reward that accepts."})
-    coverage_embedding_model: str = field(
-        default=DEFAULT_EMBEDDING_MODEL, metadata={"help": "The sentence-transformers model for reference texts."}
-    )
-    coverage_leakage: bool = field(
-        default=False, metadata={"help": "Also log leakage and width, the incoherence signal."}
-    )
+    coverage_stop: list[str] | None = key(None, "Strings that end a sample.")
+    coverage_scoring: str | None = key(None, "How to score. By default it follows from the columns.", KINDS)
+    coverage_verifier: str | None = key(None, "`exact_match`, `math`, or a reward function as `file.py:name`.")
+    coverage_verifier_threshold: float = key(1.0, "The least reward that accepts.")
+    coverage_embedding_model: str = key(DEFAULT_EMBEDDING_MODEL, "The sentence-transformers model for reference texts.")
+    coverage_leakage: bool = key(False, "Also log leakage and width, the incoherence signal.")
 
     def coverage_problems(self) -> Iterator[str]:
         for name in ("coverage_eval_steps", "coverage_num_prompts", "coverage_num_samples", "coverage_max_new_tokens"):

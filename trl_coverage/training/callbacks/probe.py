@@ -12,12 +12,13 @@ from accelerate.utils import send_to_device
 from datasets import Dataset
 from numpy.typing import NDArray
 from torch import Tensor
-from trl import DPOTrainer
 
 from trl_coverage.compat.dpo_trainer import policy_log_probs, reference_log_probs
-from trl_coverage.compat.types import REWARDS_KEY, Call, Row, Rows
+from trl_coverage.compat.trainers import DPOTrainer
+from trl_coverage.compat.types import REWARDS_KEY, Call, Data
 from trl_coverage.core.modes import in_mode
 from trl_coverage.core.ranks import from_every_replica, replica_position
+from trl_coverage.data.types import Row
 from trl_coverage.objectives.preference import fixed_rewards
 from trl_coverage.prefixes.watch import ReferenceWatch
 
@@ -87,7 +88,7 @@ class Probe:
         return np.stack(shares, axis=1).reshape(-1, 2)[: len(rows)]
 
 
-def probed_sets(trainer: DPOTrainer) -> dict[str, Rows]:
+def probed_sets(trainer: DPOTrainer) -> dict[str, Data]:
     """By name. A lone set has the empty one."""
     source = trainer.train_dataset if trainer.eval_dataset is None else trainer.eval_dataset
     return {str(name): each for name, each in source.items()} if isinstance(source, dict) else {"": source}
@@ -100,7 +101,7 @@ def target_rewards(batch: Call) -> Tensor:
     return fixed_rewards(len(batch["input_ids"]) // 2, batch["input_ids"].device)
 
 
-def _draw(dataset: Rows, count: int, seed: int) -> list[Row]:
+def _draw(dataset: Data, count: int, seed: int) -> list[Row]:
     if not isinstance(dataset, Dataset):
         return list(islice(dataset, count))
     return [dataset[index] for index in random.Random(seed).sample(range(len(dataset)), min(count, len(dataset)))]

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
 import numpy as np
+import trl
 import wandb
 from numpy.typing import NDArray
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
-from trl import DPOTrainer
 
+from trl_coverage.compat.trainers import DPOTrainer
 from trl_coverage.errors import SetupError, refuse
 from trl_coverage.report.wandb_runs import despite_wandb
 
@@ -61,7 +62,7 @@ class RewardDriftCallback(TrainerCallback):
 
     def __init__(
         self,
-        trainer: DPOTrainer,
+        trainer: trl.DPOTrainer,
         *,
         steps: int | None = None,
         num_pairs: int | None = None,
@@ -81,10 +82,8 @@ class RewardDriftCallback(TrainerCallback):
     def probe(self, state: TrainerState) -> Probe:
         """This run's probe. A resumed run keeps its size, and so its pairs, even if it is made longer."""
         if self._probe_of_run is None or self._probe_of_run[0] is not state:
-            fitting = min(max(state.max_steps * self._pairs_per_step() // 100, 32), 256) * len(
-                probed_sets(self.trainer)
-            )
-            size = self.num_pairs or restore(state, "drift").get("num_pairs", fitting)
+            per_set = min(max(state.max_steps * self._pairs_per_step() // 100, 32), 256)
+            size = self.num_pairs or restore(state, "drift").get("num_pairs", per_set * len(probed_sets(self.trainer)))
             self._probe_of_run = state, Probe(self.trainer, size)
         return self._probe_of_run[1]
 
@@ -114,9 +113,9 @@ class RewardDriftCallback(TrainerCallback):
             self._measure(state, control)
 
     def on_log(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, logs: dict[str, float], **_: object
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **given: dict[str, float]
     ) -> None:
-        if is_run_summary(logs):
+        if is_run_summary(given["logs"]):
             with before_the_summary(state):
                 if self._last_step != state.global_step:
                     self._measure(state, control)

@@ -1,15 +1,13 @@
 """Logging from a callback without disturbing the trainer's own logs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 import wandb
 from transformers import Trainer, TrainerState
 from transformers.integrations import WandbCallback, integration_utils
 
-from trl_coverage.compat.redaction import starting_discreetly
-from trl_coverage.compat.trainer_hooks import public_arguments, stock_arguments
+from trl_coverage.compat.wandb_callback import shield
 from trl_coverage.report.wandb_runs import despite_wandb, log_redacted
 
 _CHECKED_AS = {"azure_ml": "azureml", "comet_ml": "comet", "flyte": "flytekit"}
@@ -38,33 +36,11 @@ def before_the_summary(state: TrainerState) -> Iterator[None]:
         state.log_history.append(summary)
 
 
-def shield_from_wandb(trainer: Any) -> None:
+def shield_from_wandb(trainer: Trainer) -> None:
     """Let nothing that transformers' W&B callback raises end the run, and show it no secret."""
     for callback in trainer.callback_handler.callbacks:
-        if isinstance(callback, WandbCallback) and "setup" not in vars(callback):
-            callback.setup = _without_secrets(callback.setup)
-            callback.on_train_end = _with_stock_arguments(callback.on_train_end)
-            for event in (name for name in vars(WandbCallback) if name.startswith("on_")):
-                setattr(callback, event, despite_wandb()(getattr(callback, event)))
-
-
-def _without_secrets(setup: Callable[..., None]) -> Callable[..., None]:
-    def discreetly(args: Any, *others: Any, **named: Any) -> None:
-        with starting_discreetly():
-            setup(public_arguments(args), *others, **named)
-
-    return discreetly
-
-
-def _with_stock_arguments(on_train_end: Callable[..., None]) -> Callable[..., None]:
-    """With `WANDB_LOG_MODEL`, a stock trainer pickles them into the model's artifact, and would push `output_dir`."""
-
-    def with_stock(args: Any, *others: Any, **named: Any) -> None:
-        stock = stock_arguments(args)
-        stock.push_to_hub = stock.enable_jit_checkpoint = False
-        on_train_end(stock, *others, **named)
-
-    return with_stock
+        if isinstance(callback, WandbCallback):
+            shield(callback, despite_wandb())
 
 
 def missing_trackers(report_to: str | list[str] | None) -> Iterator[str]:
@@ -80,7 +56,7 @@ def wandb_run(trainer: Trainer) -> wandb.Run | None:
     return wandb.run if reports and trainer.is_world_process_zero() else None
 
 
-def log_media(trainer: Trainer, make: Callable[[], dict[str, Any]]) -> None:
+def log_media(trainer: Trainer, make: Callable[[], Mapping[str, object]]) -> None:
     if run := wandb_run(trainer):
         with despite_wandb():
             # transformers logs without `step=`, and W&B drops points when the two styles mix.

@@ -1,8 +1,8 @@
 """Whether a trainer's rows are conversations or plain text."""
 
-from transformers import Trainer
 from trl.data_utils import is_conversational
 
+from trl_coverage.compat.trainers import Trainer
 from trl_coverage.core.models import tokenizer_of
 from trl_coverage.core.modes import keeping_random_state
 from trl_coverage.core.prompt_format import PromptFormat

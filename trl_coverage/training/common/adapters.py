@@ -4,14 +4,15 @@ import copy
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import cast
 
 import torch
 from peft import PeftConfig, PeftModel, get_peft_model
 from transformers import AutoProcessor, AutoTokenizer, BitsAndBytesConfig, PreTrainedModel
 from trl import DPOConfig, SFTConfig
 
+from trl_coverage.compat.arguments import already_applied
 from trl_coverage.compat.model_internals import load_model
-from trl_coverage.compat.swapping import swapped
 from trl_coverage.compat.types import Call
 from trl_coverage.core.models import ModelOrName, Processor, fit_vocabulary, saved_adapter, tokenizer_source
 from trl_coverage.errors import SetupError, refuse
@@ -22,7 +23,7 @@ _SHAPE_FIELDS = ("peft_type", "r", "lora_alpha", "use_rslora", "use_dora", "modu
 
 def loading_kwargs(args: SFTConfig | DPOConfig, quantization_config: BitsAndBytesConfig | None) -> Call:
     """The keywords with which TRL would load a model for these arguments."""
-    kwargs = {"trust_remote_code": args.trust_remote_code, **(args.model_init_kwargs or {})}
+    kwargs: Call = {"trust_remote_code": args.trust_remote_code, **_model_init_kwargs(args)}
     if quantization_config is not None:
         kwargs["quantization_config"] = quantization_config
     if args.world_size > 1 or args.deepspeed_plugin is not None:
@@ -39,7 +40,7 @@ def load_processor(model: PreTrainedModel, source: str, revision: str | None, ar
 def adapter_loaded(model: ModelOrName, args: SFTConfig | DPOConfig, kwargs: Call) -> Iterator[Call]:
     """Yield a trainer's keywords, with `model` loaded for further training if it names an adapter."""
     model = os.fspath(model) if isinstance(model, os.PathLike) else model
-    revision = (getattr(args, "model_init_kwargs", None) or {}).get("revision")
+    revision = _model_init_kwargs(args).get("revision")
     adapter = saved_adapter(model, revision) if isinstance(model, str) else None
     if adapter is None:
         yield {**kwargs, "model": model}
@@ -67,8 +68,12 @@ def adapter_loaded(model: ModelOrName, args: SFTConfig | DPOConfig, kwargs: Call
         autocast_adapter_dtype=not one_dtype or "quantization_config" in loading,
     )
     spent = {"peft_config": None, "quantization_config": None}
-    with swapped(args, model_init_kwargs=None):  # or TRL warns that they are ignored
+    with already_applied(args, "model_init_kwargs"):
         yield {**kwargs, **spent, "model": policy, "processing_class": processor}
+
+
+def _model_init_kwargs(args: SFTConfig | DPOConfig) -> Call:
+    return cast(Call, args.model_init_kwargs or {})  # the config has parsed one that was given as text
 
 
 def _conflicts(name: str, saved: PeftConfig, wanted: PeftConfig) -> Iterator[str]:

@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from typing import TypeVar
 
-from transformers import Trainer, TrainingArguments
+from transformers import TrainingArguments
 
+from trl_coverage.compat.trainers import Trainer
+from trl_coverage.core.keys import key
 from trl_coverage.core.models import ModelOrName
 from trl_coverage.core.ranks import has_accelerator
 
@@ -15,9 +17,8 @@ Settings = TypeVar("Settings")
 
 @dataclass
 class SharingSettings:
-    share_prefixes: bool | None = field(
-        default=None,
-        metadata={"help": "Run shared prefixes once, and no padding. By default on for the CPU and off elsewhere."},
+    share_prefixes: bool | None = key(
+        None, "Run shared prefixes once, and no padding. By default on for the CPU and off elsewhere."
     )
 
 
@@ -30,6 +31,13 @@ def settings_in(args: TrainingArguments, kind: type[Settings]) -> Settings:
     """Our fields of `args`. A stock config has none, and gets the defaults."""
     names = [each.name for each in fields(kind)]  # type: ignore[arg-type]
     return kind(**{name: getattr(args, name) for name in names if hasattr(args, name)})
+
+
+def as_config(args: TrainingArguments, kind: type[Settings]) -> Settings:
+    """`args` itself, or plain `TrainingArguments` in a config of this kind."""
+    if isinstance(args, kind):
+        return args
+    return kind(**{each.name: getattr(args, each.name) for each in fields(TrainingArguments) if each.init})
 
 
 def default_output_dir(model: ModelOrName, method: str) -> str:

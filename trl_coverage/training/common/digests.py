@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import torch
 from datasets import Dataset
-from torch.distributed.tensor import DTensor
 
+from trl_coverage.compat.sharding import local_shard
 from trl_coverage.compat.types import REFERENCE_KEYS
 
 _MOST_WEIGHTS_READ = 2**16  # of each tensor
@@ -36,18 +36,20 @@ def _as_bytes(values: pa.Array) -> Iterator[bytes]:
         yield repr(values.to_pylist()).encode()
 
 
-def digest_of_weights(model: torch.nn.Module, vocabulary: int) -> str:
-    """Of evenly spaced weights from each tensor that this rank holds, leaving out those that start at random."""
+def digest_of_weights(model: torch.nn.Module, embeddings: int, first_added: int) -> str:
+    """Of evenly spaced weights from each tensor that this rank holds.
+
+    What may start at random is left out: a new adapter, and the embeddings of added tokens, from `first_added` on.
+    """
     is_adapter, digest = hasattr(model, "peft_config"), hashlib.sha256()
     for name, parameter in model.named_parameters():
         if is_adapter and (parameter.requires_grad or (".ref." in name and "lora_B" not in name)):
             continue
-        values = getattr(parameter, "ds_tensor", parameter).data
-        values = values.to_local() if isinstance(values, DTensor) else values
+        values = local_shard(parameter)
         if values.is_meta:
             continue
-        if values.shape[:1] == (vocabulary,):  # added tokens come last
-            values = values[: vocabulary // 2]
+        if values.shape[:1] == (embeddings,):
+            values = values[:first_added]
         spaced = values.flatten()[:: values.numel() // _MOST_WEIGHTS_READ | 1]
         digest.update(spaced.float().cpu().numpy().tobytes())
     return digest.hexdigest()[:20]

@@ -1,12 +1,13 @@
 """Stopping on NaN or infinity. transformers would hide it from the log, apply it, and rotate good checkpoints out."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
+from trl_coverage.compat.sharding import local_shard
+from trl_coverage.compat.trainers import Trainer
 from trl_coverage.errors import TrainingError
 
 MOST_SKIPPED_STEPS = 50  # in a row; a loss scale that halves at each has reached its floor by then
@@ -15,7 +16,7 @@ MOST_SKIPPED_STEPS = 50  # in a row; a loss scale that halves at each has reache
 class FinitenessGuard:
     """Every rank must make each check, and all of them raise together."""
 
-    def __init__(self, trainer: Any) -> None:
+    def __init__(self, trainer: Trainer) -> None:
         self.trainer, self._losses, self._skipped = trainer, list[Tensor](), 0
 
     def see_loss(self, loss: Tensor) -> None:
@@ -24,11 +25,10 @@ class FinitenessGuard:
     def check_step(self, gradient_norm: Tensor | float | None) -> None:
         """Before the optimizer's step."""
         norm = gradient_norm.full_tensor() if isinstance(gradient_norm, DTensor) else gradient_norm
+        norm = 0.0 if norm is None else norm
         losses, self._losses = self._losses, []
         step = self.trainer.state.global_step + 1
-        loss_is_finite, norm_is_finite = self._on_all_ranks(
-            losses, [torch.as_tensor(0.0 if norm is None else norm).isfinite()]
-        )
+        loss_is_finite, norm_is_finite = self._on_all_ranks(losses, [torch.as_tensor(norm).isfinite()])
         if not loss_is_finite:
             raise self._error(f"The loss of step {step} is not finite.")
         self._skipped = 0 if norm_is_finite else self._skipped + 1
@@ -37,9 +37,8 @@ class FinitenessGuard:
             raise self._error(f"The gradient of step {step} is not finite, although its loss is.")
 
     def check_weights(self) -> None:
-        shards = (getattr(each, "ds_tensor", each) for each in self.trainer.model.parameters() if each.requires_grad)
-        local = (each.to_local() if isinstance(each, DTensor) else each for each in shards)
-        if not self._on_all_ranks([each.isfinite().all() for each in local])[0]:
+        trained = (local_shard(each) for each in self.trainer.model.parameters() if each.requires_grad)
+        if not self._on_all_ranks([each.isfinite().all() for each in trained])[0]:
             raise self._error(f"The update of step {self.trainer.state.global_step} made the weights non-finite.")
 
     @property

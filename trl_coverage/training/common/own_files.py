@@ -4,25 +4,25 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from trl_coverage.compat.swapping import swapped
-from trl_coverage.compat.trainer_hooks import uploading_only
+from trl_coverage.compat.arguments import writing_to
+from trl_coverage.compat.trainer_hooks import TrainerHooks, uploading_only
 from trl_coverage.core.output_folder import DRAFT_NAME, OutputFolder
 from trl_coverage.core.prompt_format import FORMAT_FILE
 from trl_coverage.core.run_files import CARD, WEIGHT_FILES
 from trl_coverage.core.terminal import warn_once
 
+if TYPE_CHECKING:
+    from huggingface_hub import CommitInfo
+
 PUSHING_NAME = ".pushing"
 
 
-class OwnFiles:
-    args: Any
-    accelerator: Any
-
+class OwnFiles(TrainerHooks):
     @property
     def _output(self) -> OutputFolder:
-        return OutputFolder(Path(self.args.output_dir), "training")
+        return OutputFolder(Path(str(self.args.output_dir)), "training")
 
     @contextmanager
     def drafting(self) -> Iterator[Path]:
@@ -45,23 +45,21 @@ class OwnFiles:
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         """As in `Trainer`. In `args.output_dir`, a file of the user's is set aside and not replaced."""
-        stock: Any = super()
         if output_dir is not None and Path(output_dir).resolve() != self._output.path.resolve():
-            return stock.save_model(output_dir, _internal_call)
+            return super().save_model(output_dir, _internal_call)
         with self.drafting() as draft:
-            stock.save_model(str(draft), True)
+            super().save_model(str(draft), True)
         if self.args.push_to_hub and not _internal_call:
             self.push_to_hub(commit_message="Model save", revision=self.args.hub_revision)
 
-    def create_model_card(
-        self, model_name: str | None = None, dataset_name: str | None = None, tags: Any = None
+    def create_model_card(  # type: ignore[override]  # it follows TRL's, which differs from transformers'
+        self, model_name: str | None = None, dataset_name: str | None = None, tags: str | list[str] | None = None
     ) -> None:
         """As in TRL's trainers, unless the README.md in `output_dir` is the user's."""
-        stock: Any = super()
         if self._output.path.name == DRAFT_NAME:
-            return stock.create_model_card(model_name, dataset_name, tags)
-        with self.drafting() as draft, swapped(self.args, output_dir=str(draft)):
-            stock.create_model_card(model_name, dataset_name, tags)
+            return super().create_model_card(model_name, dataset_name, tags)
+        with self.drafting() as draft, writing_to(self.args, draft):
+            super().create_model_card(model_name, dataset_name, tags)
 
     def push_to_hub(
         self,
@@ -70,12 +68,11 @@ class OwnFiles:
         token: str | None = None,
         revision: str | None = None,
         private: bool | None = None,
-        **kwargs: Any,
-    ) -> Any:
+        **kwargs: object,
+    ) -> "CommitInfo":
         """As in `Trainer`, but of `output_dir` only what the training run wrote is uploaded."""
-        stock: Any = super()
         with uploading_only(self._output.own):
-            return stock.push_to_hub(commit_message, blocking, token, revision, private, **kwargs)
+            return super().push_to_hub(commit_message, blocking, token, revision, private, **kwargs)
 
     def folder_for_pushing(self, checkpoint: Path) -> Path:
         """Where a checkpoint's model waits for its upload."""

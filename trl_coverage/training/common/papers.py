@@ -1,8 +1,7 @@
 """What the model card cites for each loss."""
 
-from transformers import Trainer
-
 from trl_coverage.compat.stock_trainer import credit_method
+from trl_coverage.compat.trainers import Trainer
 
 
 def _paper(key: str, title: str, authors: str, year: int, arxiv_id: str) -> dict[str, str]:

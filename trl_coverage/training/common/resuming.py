@@ -5,11 +5,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any
 
 from datasets import Dataset, IterableDataset
 from transformers import TrainerState
 
+from trl_coverage.compat.trainer_hooks import TrainerHooks
+from trl_coverage.core.models import tokenizer_of
 from trl_coverage.core.ranks import replica_position
 from trl_coverage.training.callbacks.stored_state import restore, store
 
@@ -51,13 +52,13 @@ class Origin:
 class Resuming:
     """For the rank that saves. It must be made while the trainer's weights are still the starting ones."""
 
-    def __init__(self, trainer: Any, inputs: Inputs) -> None:
+    def __init__(self, trainer: TrainerHooks, inputs: Inputs) -> None:
         self.trainer, self.inputs = trainer, inputs
-        vocabulary = trainer.model.config.get_text_config().vocab_size
-        self._model = digest_of_weights(trainer.model, vocabulary)
+        sizes = trainer.model.config.get_text_config().vocab_size, tokenizer_of(trainer.processing_class).vocab_size
+        self._model = digest_of_weights(trainer.model, *sizes)
         self._reference = self._model if hasattr(trainer, "ref_model") else None
-        if getattr(trainer, "ref_model", None) is not None:
-            self._reference = digest_of_weights(trainer.ref_model, vocabulary)
+        if (reference := getattr(trainer, "ref_model", None)) is not None:
+            self._reference = digest_of_weights(reference, *sizes)
 
     def forget_data(self) -> None:
         vars(self).pop("_data", None)
@@ -75,10 +76,8 @@ class Resuming:
                 yield changed(_BATCH, state.train_batch_size, now.layout[_BATCH])
             return
         was = Origin(**stored)
-        settings = [
-            changed(f"`{k}`", v, now.settings.get(k)) for k, v in was.settings.items() if now.settings.get(k, v) != v
-        ]
-        yield from settings
+        settings = [key for key, value in was.settings.items() if now.settings.get(key, value) != value]
+        yield from (changed(f"`{key}`", was.settings[key], now.settings[key]) for key in settings)
         yield from self._layout_problems(was.layout, now.layout)
         if was.data and now.data and was.data != now.data and not settings:
             yield (
@@ -97,11 +96,11 @@ class Resuming:
             "`ignore_data_skip`": args.ignore_data_skip,
             "`dataloader_in_order: false`": not args.dataloader_in_order and args.dataloader_num_workers > 1,
             "`use_seedable_sampler: false`": args.train_sampling_strategy == "random"
-            and not args.accelerator_config.use_seedable_sampler,
+            and not self.trainer.accelerator.use_seedable_sampler,
             "the unseeded order of `train_sampling_strategy: group_by_length`": not order_was_seeded
             and args.train_sampling_strategy == "group_by_length",
             "streaming past the first pass over the data": self._is_stream
-            and state.epoch > 1
+            and (state.epoch or 0) > 1
             and state.global_step < args.max_steps,
         }
         for cause in (cause for cause, holds in causes.items() if holds):
@@ -109,12 +108,10 @@ class Resuming:
 
     def _layout_problems(self, was: dict[str, int], now: dict[str, int]) -> Iterator[str]:
         is_sharded = self.trainer.is_deepspeed_enabled or self.trainer.is_fsdp_enabled
-        rows = math.prod(was.values())
-        if self._layout_is_free and rows == math.prod(now.values()) and not (is_sharded and was[_RANKS] != now[_RANKS]):
+        same_rows = (rows := math.prod(was.values())) == math.prod(now.values())
+        if self._layout_is_free and same_rows and not (is_sharded and was[_RANKS] != now[_RANKS]):
             return
-        hint = f" A step must still hold {rows} rows, or some would be skipped or repeated." * (
-            rows != math.prod(now.values())
-        )
+        hint = "" if same_rows else f" A step must still hold {rows} rows, or some would be skipped or repeated."
         yield from (changed(name, was[name], now[name], hint) for name in was if was[name] != now[name])
 
     @property
@@ -125,7 +122,7 @@ class Resuming:
     def _layout_is_free(self) -> bool:
         """Whether the rows of each step depend only on how many a step holds."""
         args = self.trainer.args
-        regrouped = args.dataloader_drop_last or args.accelerator_config.split_batches or self._is_stream
+        regrouped = args.dataloader_drop_last or self.trainer.accelerator.split_batches or self._is_stream
         plain_order = args.train_sampling_strategy in ("random", "sequential") and self.trainer.train_sampler is None
         return plain_order and not regrouped
 
@@ -142,7 +139,7 @@ class Resuming:
         settings = {key: getattr(args, key, False) for key in keys}
         settings |= {key: getattr(args.accelerator_config, key) for key in _LOADER_KEYS}
         layout = {
-            _BATCH: state.train_batch_size if args.auto_find_batch_size else args.train_batch_size,
+            _BATCH: (args.auto_find_batch_size and state.train_batch_size) or args.train_batch_size,
             _ACCUMULATION: args.gradient_accumulation_steps,
             _RANKS: replica_position(self.trainer)[1],
         }

@@ -1,45 +1,52 @@
 """What the trainers do around TRL's own preparation of a data set."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from copy import copy
-from typing import Any
 
 from datasets import Dataset, IterableDataset
 from trl import DPOConfig, SFTConfig
 from trl.chat_template_utils import get_training_chat_template
 
+from trl_coverage.compat.types import Call, Data
+from trl_coverage.core.models import Processor
 from trl_coverage.data.columns import ROW_WEIGHTS, ColumnSpec, preference_columns, sft_columns
 from trl_coverage.data.hub import PLACE, placed_rows
-from trl_coverage.data.loading import Data, standardised
+from trl_coverage.data.loading import standardised
 from trl_coverage.data.turns import is_conversation, with_arguments_as_text
 from trl_coverage.data.types import Row
 from trl_coverage.errors import SetupError
 
-from .length_report import report_preference_lengths, report_sft_lengths
+from .length_report import pair_lengths, report_lengths, sequence_lengths
 from .template_check import REJECTIONS, Template, conversations_in
 from .turn_weights import TurnWeights
 
 
-def with_standard_rows(keywords: Mapping[str, Any], args: SFTConfig | DPOConfig) -> dict[str, Any]:
+def with_standard_rows(keywords: Call, args: SFTConfig | DPOConfig) -> Call:
     """A trainer's keywords, with its data in TRL's layout. TRL chooses its loss mask by the first row as given."""
     if keywords.get("formatting_func") or (getattr(args, "dataset_kwargs", None) or {}).get("skip_prepare_dataset"):
-        return dict(keywords)
+        return keywords
 
-    def standard(data: Any, name: str) -> Any:
+    def standard(data: Data | dict[str, Data], name: str) -> Data | dict[str, Data]:
         if isinstance(data, dict):
             return {key: standard(each, key) for key, each in data.items()}
-        return standardised(data, _wanted(args), _title(name))
+        return standardised(data, _column_spec(args), _title(name))
 
     given = {key: name for name in ("train", "eval") if (key := f"{name}_dataset") in keywords}
     return {**keywords, **{key: standard(keywords[key], name) for key, name in given.items()}}
 
 
 def prepare_sft_rows(
-    prepare: Callable[..., Any], rows: Any, processor: Any, args: Any, packing: bool, formatting_func: Any, name: str
-) -> Any:
+    prepare: Callable[..., Data],
+    rows: Data,
+    processor: Processor,
+    args: SFTConfig,
+    packing: bool,
+    formatting_func: Callable[[Row], str] | None,
+    name: str,
+) -> Data:
     if not formatting_func:
-        rows = standardised(rows, _wanted(args), _title(name))
+        rows = standardised(rows, _column_spec(args), _title(name))
     if formatting_func or not _is_chat(rows):
         prepared = prepare(_without_places(rows), processor, args, packing, formatting_func, name)
     else:
@@ -61,18 +68,16 @@ def prepare_sft_rows(
                 uncut.max_length, uncut.shuffle_dataset = None, False
                 ready = prepare(ready, processor, uncut, False, None, name).map(weights)
             prepared = prepare(_without_places(ready), processor, args, packing, None, name)
-    report_sft_lengths(rows, prepared, name, args, packing)
+    if not packing or args.packing_strategy == "bfd":  # the other strategies cut nothing off
+        report_lengths(rows, prepared, name, args, sequence_lengths)
     return prepared
 
 
-def prepare_pairs(prepare: Callable[..., Any], rows: Any, processor: Any, args: Any, name: str) -> Any:
-    rows = standardised(rows, _wanted(args), _title(name))
-    if _is_chat(rows):
-        with _checked(rows, Template(processor, None), name) as ready:
-            prepared = prepare(_without_places(ready), processor, args, name)
-    else:
-        prepared = prepare(_without_places(rows), processor, args, name)
-    report_preference_lengths(rows, prepared, name, args)
+def prepare_pairs(prepare: Callable[..., Data], rows: Data, processor: Processor, args: DPOConfig, name: str) -> Data:
+    rows = standardised(rows, _column_spec(args), _title(name))
+    with _checked(rows, Template(processor, None), name) if _is_chat(rows) else nullcontext(rows) as ready:
+        prepared = prepare(_without_places(ready), processor, args, name)
+    report_lengths(rows, prepared, name, args, pair_lengths)
     return prepared
 
 
@@ -109,23 +114,23 @@ def _checked(
         raise
 
 
-def _wanted(args: SFTConfig | DPOConfig) -> ColumnSpec:
+def _column_spec(args: SFTConfig | DPOConfig) -> ColumnSpec:
     ignored = () if args.remove_unused_columns else ROW_WEIGHTS  # the user's own collator may read them
     if isinstance(args, DPOConfig):
         return preference_columns({}, (), (*ignored, *(getattr(args, "reward_columns", None) or ())))
-    return sft_columns({}, getattr(args, "dataset_text_field", "text"), ignored)
+    return sft_columns({}, args.dataset_text_field, ignored)
 
 
 def _title(name: str) -> str:
     return f"The {name} data"
 
 
-def _is_chat(rows: Any) -> bool:
+def _is_chat(rows: Data) -> bool:
     if not isinstance(rows, Data) or (isinstance(rows, Dataset) and rows.format["type"] == "custom"):
         return False
-    first = next(iter(rows), {})
+    first: Row = next(iter(rows), {})
     return "input_ids" not in first and bool(conversations_in(first))
 
 
-def _without_places(rows: Any) -> Any:
+def _without_places(rows: Data) -> Data:
     return rows.remove_columns(PLACE) if isinstance(rows, Data) and PLACE in next(iter(rows), {}) else rows

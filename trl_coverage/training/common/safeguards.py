@@ -2,27 +2,28 @@
 
 import json
 import sys
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import TrainerState
-from transformers.trainer_utils import has_length
+from torch.nn import Module
+from torch.utils.data import DataLoader
+from transformers import TrainerState, TrainingArguments
+from transformers.trainer_utils import TrainOutput, has_length
 
-from trl_coverage.compat.swapping import swapped
-from trl_coverage.compat.trainer_hooks import TrainerHooks, save_checkpoint_now
+from trl_coverage.compat.trainer_hooks import save_checkpoint_now
+from trl_coverage.compat.types import Call, Trial
 from trl_coverage.core.keys import own_fields
 from trl_coverage.core.output_folder import OutputFolder
 from trl_coverage.core.prompt_format import PromptFormat
 from trl_coverage.core.ranks import held_by_first_rank, on_first_rank
-from trl_coverage.core.run_files import STATE_FILE
 from trl_coverage.core.secrets import public_settings
 from trl_coverage.core.signals import deferring_signals
+from trl_coverage.data.types import Row
 from trl_coverage.errors import Interrupted, TrainingError, refuse
-from trl_coverage.training.callbacks.stored_state import store
+from trl_coverage.training.callbacks.stored_state import state_of, store
 from trl_coverage.training.callbacks.trackers import missing_trackers, shield_from_wandb
 from trl_coverage.training.callbacks.trained_format import format_of_rows
 
@@ -40,25 +41,28 @@ from .resuming import Inputs, Resuming, position_problems
 from .saved_model import complete_saved_model
 
 
-class Safeguards(OwnFiles, TrainerHooks):
+class Safeguards(OwnFiles):
     run_inputs = Inputs()
     _rows_format: PromptFormat | None = None
     _resuming: Resuming | None = None
     _resumed_state: TrainerState | None = None
+    _latest: tuple[int, Path] | None = None  # the step and folder of a checkpoint that can resume
 
-    def __init__(self, *more: Any, args: Any, **kwargs: Any) -> None:
+    def __init__(self, *more: object, args: TrainingArguments, **kwargs: object) -> None:
         refuse(missing_trackers(args.report_to))
-        stock: Any = super()
-        with swapped(args, enable_jit_checkpoint=False):  # it would swallow SIGTERM, and end the run as if finished
-            stock.__init__(*more, args=args, **kwargs)
+        super().__init__(*more, args=args, **kwargs)
         shield_from_wandb(self)
 
-    def train(self, resume_from_checkpoint: Any = None, trial: Any = None, ignore_keys_for_eval: Any = None) -> Any:
+    def train(
+        self,
+        resume_from_checkpoint: str | Path | bool | None = None,
+        trial: Trial = None,
+        ignore_keys_for_eval: list[str] | None = None,
+    ) -> TrainOutput:
         """As in `Trainer`. `resume_from_checkpoint=True` takes the latest complete checkpoint, if there is one.
 
         SIGTERM and Ctrl-C save a checkpoint, and raise `Interrupted`.
         """
-        stock: Any = super()
         with ExitStack() as stack:
             if self.args.save_strategy != "no" and trial is None:  # each trial has a folder of its own
                 stack.enter_context(held_by_first_rank(self._output.locked()))
@@ -67,10 +71,8 @@ class Safeguards(OwnFiles, TrainerHooks):
             self._rows_format = format_of_rows(self)
             shield_from_wandb(self)
             self.tidy_after_pushing()
-            # The model is loaded by now, and trackers are about to record these.
-            stack.enter_context(swapped(self.args, model_init_kwargs=public_settings(self.args.model_init_kwargs)))
             self._signal = stack.enter_context(deferring_signals())
-            output = stock.train(checkpoint and str(checkpoint), trial, ignore_keys_for_eval)
+            output = super().train(str(checkpoint) if checkpoint else None, trial, ignore_keys_for_eval)
             self._guard.check_weights()
             if not self.args.load_best_model_at_end:  # or the weights are no longer the last step's
                 self.between_steps(trial)
@@ -86,10 +88,10 @@ class Safeguards(OwnFiles, TrainerHooks):
         if self.args.should_save:
             self._resuming = self._resuming or Resuming(self, self.run_inputs)
             self._resuming.forget_data()
-        self._resumed_state, self._latest = None, None
+        self._resumed_state = self._latest = None
         if checkpoint:
             refuse(resume_problems(checkpoint, getattr(self.args, "sync_ref_model", False)))
-            state = self._resumed_state = TrainerState.load_from_json(checkpoint / STATE_FILE)
+            state = self._resumed_state = state_of(checkpoint)
             on_first_rank(lambda: refuse(self._resuming.problems(state) if self._resuming else ()))
             self._latest = state.global_step, checkpoint
         if asked:
@@ -98,17 +100,17 @@ class Safeguards(OwnFiles, TrainerHooks):
                 remove_half_written(self._output, self._latest[0] if self._latest else 0)
         return checkpoint
 
-    def set_initial_training_values(self, args: Any, dataloader: Sized) -> tuple[Any, ...]:
-        stock: Any = super()
-        values = stock.set_initial_training_values(args, dataloader)
+    def set_initial_training_values(
+        self, args: TrainingArguments, dataloader: DataLoader[Row]
+    ) -> tuple[int, int, int, int, int, int | None, int]:
+        values = super().set_initial_training_values(args, dataloader)
         if self._resumed_state:
             batches = len(dataloader) if has_length(dataloader) else None
             refuse(position_problems(self._resumed_state, batches, args.gradient_accumulation_steps, values[-1]))
         return values
 
-    def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
-        stock: Any = super()
-        loss = stock.training_step(*args, **kwargs)
+    def training_step(self, model: Module, inputs: Call, num_items_in_batch: Tensor | int | None = None) -> Tensor:
+        loss = super().training_step(model, inputs, num_items_in_batch)
         if self.is_in_train:
             self._guard.see_loss(loss)
         return loss
@@ -116,10 +118,10 @@ class Safeguards(OwnFiles, TrainerHooks):
     def after_saving(self, folder: Path) -> None:
         complete_saved_model(self, folder, self._rows_format)
 
-    def before_optimizer_step(self, gradient_norm: Any) -> None:
+    def before_optimizer_step(self, gradient_norm: Tensor | float | None) -> None:
         self._guard.check_step(gradient_norm)
 
-    def between_steps(self, trial: Any) -> None:
+    def between_steps(self, trial: Trial) -> None:
         """If any rank has had a signal, all save and stop."""
         number = int(self.accelerator.gather(torch.tensor([self._signal.number], device=self.args.device)).max())
         if not number:

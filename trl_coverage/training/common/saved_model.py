@@ -3,8 +3,7 @@
 from copy import deepcopy
 from pathlib import Path
 
-from transformers import Trainer
-
+from trl_coverage.compat.trainers import Trainer
 from trl_coverage.core.prompt_format import PromptFormat, record_format
 from trl_coverage.sampling.local.sampler import end_tokens
 

@@ -1,15 +1,14 @@
 """Making sure that a chat template renders every turn of every row. Many pass over what they do not know."""
 
 import json
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 from jinja2 import TemplateError
-from transformers import PreTrainedTokenizerBase, ProcessorMixin
+from transformers import ProcessorMixin
 from trl.data_utils import prepare_multimodal_messages
 
+from trl_coverage.core.models import Processor
 from trl_coverage.core.terminal import warn_once
 from trl_coverage.data.layouts import RESPONSES
 from trl_coverage.data.literals import parsed
@@ -20,7 +19,7 @@ from trl_coverage.errors import SetupError
 REJECTIONS = (TemplateError, TypeError, ValueError, LookupError, AttributeError)
 
 
-def conversations_in(row: Mapping[str, Any]) -> list[list[Turn]]:
+def conversations_in(row: Row) -> list[list[Turn]]:
     """Those that TRL renders for a row."""
     if is_conversation(row.get("prompt")):
         return [row["prompt"] + row[name] for name in RESPONSES if is_conversation(row.get(name))]
@@ -29,11 +28,11 @@ def conversations_in(row: Mapping[str, Any]) -> list[list[Turn]]:
 
 @dataclass
 class Template:
-    processor: PreTrainedTokenizerBase | ProcessorMixin
+    processor: Processor
     source: str | None  # None for the processor's own
     _passed: set[int] = field(default_factory=set)
 
-    def render(self, turns: list[Turn], row: Mapping[str, Any], **options: Any) -> str:
+    def render(self, turns: list[Turn], row: Row, **options: object) -> str:
         """As TRL does for this row."""
         given = {"chat_template": self.source, "tools": parsed(row.get("tools")) or None}
         if isinstance(self.processor, ProcessorMixin):
@@ -95,7 +94,7 @@ def _marked(turns: list[Turn]) -> tuple[list[Turn], dict[str, str]]:
 
     marked = []
     for number, given in enumerate(turns, start=1):
-        turn, name, last = dict(given), f"turn {number} (`{given['role']}`)", number == len(turns)
+        turn, name, last = given.copy(), f"turn {number} (`{given['role']}`)", number == len(turns)
         # Templates strip earlier reasoning by design, and some count as such the words beside a tool call.
         if str(content := turn.get("content") or "").strip():
             text = mark(name) if last or "tool_calls" not in turn else "text"
@@ -117,7 +116,7 @@ def _reasons(content: object) -> bool:
     return bool(closed and before.replace("<think>", "").strip())
 
 
-def _marked_call(call: Mapping[str, Any], mark: str) -> dict[str, Any]:
+def _marked_call(call: JsonObject, mark: str) -> JsonObject:
     if "function" in call:
         return {**call, "function": _marked_call(call["function"], mark)}
     arguments = {"text": mark}

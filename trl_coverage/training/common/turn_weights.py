@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 
+from trl_coverage.core.models import tokenizer_of
 from trl_coverage.data.hub import PLACE
 from trl_coverage.data.turns import is_untrained
 from trl_coverage.data.types import Row, Turn
@@ -48,7 +49,7 @@ class TurnWeights:
         if not turns:
             return 0
         processor, whole = self.template.processor, list(row["input_ids"])
-        tokenizer = getattr(processor, "tokenizer", processor)
+        tokenizer = tokenizer_of(processor)
         try:
             ids = tokenizer(self.template.render(turns, row), add_special_tokens=False)["input_ids"]
         except REJECTIONS:

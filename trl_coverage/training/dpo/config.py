@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import torch
 from trl import DPOConfig
 
+from trl_coverage.core.keys import key
 from trl_coverage.errors import did_you_mean, refuse
 from trl_coverage.objectives.first_loss import TRL_LOSSES
 from trl_coverage.objectives.preference import MARGIN_LOSSES
@@ -23,27 +24,20 @@ _READ_LABEL_SMOOTHING = ("aot", "aot_unpaired", "exo_pair", "robust", "udpo")
 class CalibrationSettings:
     """The fields that `CalDPOConfig` adds to `DPOConfig`."""
 
-    calibration_weight: float = field(default=1.0, metadata={"help": "Weight of the calibration term."})
-    reward_columns: list[str] | None = field(
-        default=None,
-        metadata={"help": "The two columns with the chosen and the rejected reward. Without them, +1/2 and -1/2."},
+    calibration_weight: float = key(1.0, "Weight of the calibration term.")
+    reward_columns: list[str] | None = key(
+        None, "The two columns with the chosen and the rejected reward. Without them, +1/2 and -1/2."
     )
-    center_rewards: bool = field(default=True, metadata={"help": "Subtract each pair's midpoint from its rewards."})
-    drift_steps: int | None = field(
-        default=None,
-        metadata={"help": "Optimizer steps between drift probes; 0 turns them off. By default, spaced to be cheap."},
+    center_rewards: bool = key(True, "Subtract each pair's midpoint from its rewards.")
+    drift_steps: int | None = key(
+        None, "Optimizer steps between drift probes; 0 turns them off. By default, spaced to be cheap."
     )
-    drift_num_pairs: int | None = field(
-        default=None, metadata={"help": "Pairs in the drift probe. By default 32 to 256, by the length of the run."}
+    drift_num_pairs: int | None = key(None, "Pairs in the drift probe. By default 32 to 256, by the length of the run.")
+    drift_threshold: float = key(
+        DEFAULT_THRESHOLD, "The `drift/chosen_per_token`, in nats, below which a probe counts as drifted."
     )
-    drift_threshold: float = field(
-        default=DEFAULT_THRESHOLD,
-        metadata={"help": "The `drift/chosen_per_token`, in nats, below which a probe counts as drifted."},
-    )
-    drift_patience: int = field(
-        default=DEFAULT_PATIENCE, metadata={"help": "Drifted probes in a row that raise the alert."}
-    )
-    drift_stop: bool = field(default=False, metadata={"help": "End training when the drift alert fires."})
+    drift_patience: int = key(DEFAULT_PATIENCE, "Drifted probes in a row that raise the alert.")
+    drift_stop: bool = key(False, "End training when the drift alert fires.")
 
 
 @dataclass
@@ -57,10 +51,7 @@ class CalDPOConfig(CoverageEvalSettings, SharingSettings, CalibrationSettings, D
             "choices": LOSS_TYPES,
         },
     )
-    beta: float = field(
-        default=0.1,
-        metadata={"help": "In a calibrated loss, the log-ratios aim at +-1 / (2 beta) nats. In TRL's, as in DPO."},
-    )
+    beta: float = key(0.1, "In a calibrated loss, the log-ratios aim at +-1 / (2 beta) nats. In TRL's, as in DPO.")
 
     def __post_init__(self) -> None:
         fall_back_to_cpu(self)

@@ -2,21 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 
 from torch.nn import Module
-from trl import DPOTrainer
 
-from trl_coverage.compat.swapping import swapped
+from trl_coverage.compat.trainers import DPOTrainer
 from trl_coverage.core.models import trains_base_biases
-
-
-@contextmanager
-def zeroed(rates: list[tuple[Module, str]]) -> Iterator[None]:
-    with ExitStack() as swaps:
-        for module, name in rates:
-            swaps.enter_context(swapped(module, **{name: 0.0}))
-        yield
 
 
 def match_reference_adapter_dtype(model: Module) -> None:

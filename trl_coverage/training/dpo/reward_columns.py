@@ -9,7 +9,8 @@ from numbers import Real
 import torch
 from datasets import Dataset
 
-from trl_coverage.compat.types import REWARDS_KEY, Call, Row, Rows
+from trl_coverage.compat.types import REWARDS_KEY, Call, Data
+from trl_coverage.data.types import Row
 from trl_coverage.errors import SetupError
 from trl_coverage.objectives.preference import centered
 
@@ -28,7 +29,7 @@ class RewardCollator:
         return {**batch, REWARDS_KEY: (centered(rewards) if self.center else rewards).float()}
 
 
-def check_rewards(data: Rows | dict[str, Rows] | None, columns: list[str], name: str) -> None:
+def check_rewards(data: Data | dict[str, Data] | None, columns: list[str], name: str) -> None:
     """Refuse a data set, or a dict of them, with a missing or non-numeric reward. A stream is checked as it flows."""
     if isinstance(data, dict):
         for key, dataset in data.items():

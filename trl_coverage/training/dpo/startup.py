@@ -1,16 +1,18 @@
-"""What a preference run says, and checks, before its first step."""
+"""What a preference run checks, says and records before its first step."""
 
 from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
-from transformers import TrainerCallback, TrainerControl, TrainerState
-from trl import DPOConfig, DPOTrainer
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from trl import DPOConfig
 
+from trl_coverage.compat.trainers import DPOTrainer
 from trl_coverage.errors import SetupError
 from trl_coverage.objectives.first_loss import TRL_LOSSES, Start, first_loss
 from trl_coverage.objectives.preference import MARGIN_LOSSES
 from trl_coverage.training.callbacks.probe import Probe
+from trl_coverage.training.callbacks.stored_state import store
 
 from .config import CalibrationSettings, calibrated_loss_in, weighted_losses
 
@@ -28,8 +30,12 @@ class Startup(TrainerCallback):
         self.probe, self.settings = probe, settings
         self.starts_at_reference = not explicit_reference
 
-    def on_train_begin(self, args: DPOConfig, state: TrainerState, control: TrainerControl, **_: object) -> None:
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
+    ) -> None:
         probe = self.probe(state)
+        args = probe.trainer.args
+        store(state, "loss", {"loss_type": list(args.loss_type)})
         fresh = self.starts_at_reference and state.global_step == 0
         if fresh:
             _check_zero_rewards(probe, args)
@@ -37,7 +43,7 @@ class Startup(TrainerCallback):
         if state.is_world_process_zero:
             print("\n  ".join(lines), flush=True)
 
-    def on_step_end(self, args: DPOConfig, state: TrainerState, control: TrainerControl, **_: object) -> None:
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         self.starts_at_reference = False  # for a later `train()` on the same trainer
 
 

@@ -10,12 +10,15 @@ from trl import DPOTrainer
 
 from trl_coverage.compat.dpo_trainer import DPOHooks, reference_log_probs, with_reference, with_reference_given
 from trl_coverage.compat.fused_head import HeadTap, loss_bypassed
+from trl_coverage.compat.model_internals import zeroed
 from trl_coverage.compat.stock_trainer import by_name
-from trl_coverage.compat.types import REWARDS_KEY, Call, Loss, Row
+from trl_coverage.compat.types import REWARDS_KEY, Call, Loss
 from trl_coverage.core.models import ModelOrName, noise_rates
+from trl_coverage.data.types import Row
 from trl_coverage.errors import refuse
 from trl_coverage.objectives.preference import MARGIN_LOSSES, calibrated_loss
 from trl_coverage.prefixes.sharing import share_prefixes
+from trl_coverage.training.callbacks.coverage_meter import CoverageMeter
 from trl_coverage.training.callbacks.precision_recall import add_if_configured
 from trl_coverage.training.callbacks.probe import Probe, target_rewards
 from trl_coverage.training.callbacks.reward_drift import RewardDriftCallback
@@ -26,8 +29,8 @@ from trl_coverage.training.common.rows import prepare_pairs, with_standard_rows
 from trl_coverage.training.common.safeguards import Safeguards
 
 from .config import CalDPOConfig, CalibrationSettings, calibrated_loss_in, dpo_problems, weighted_losses
-from .default_loss import DefaultLoss, RecordLoss, leaves_the_loss_open, with_cal_dpo
-from .reference import match_reference_adapter_dtype, reference_problems, zeroed
+from .default_loss import DefaultLoss, leaves_the_loss_open, with_default_loss
+from .reference import match_reference_adapter_dtype, reference_problems
 from .reward_columns import RewardCollator, check_rewards
 from .startup import Startup
 
@@ -46,14 +49,12 @@ class CalDPOTrainer(Safeguards, DefaultLoss, DPOHooks):
         ref_model: PreTrainedModel | None = None,
         args: TrainingArguments | None = None,
         *more: object,
+        coverage_meter: CoverageMeter | None = None,
         **named: object,
     ) -> None:
-        kwargs = by_name(DPOTrainer, more) | named
-        if args is None:
-            args = CalDPOConfig(output_dir=default_output_dir(model, "Cal-DPO"))
-        self.chose_its_loss = leaves_the_loss_open(args)
-        if self.chose_its_loss:
-            args = with_cal_dpo(args)
+        kwargs: Call = by_name(DPOTrainer, more) | named
+        args = args or CalDPOConfig(output_dir=default_output_dir(model, "Cal-DPO"))
+        self.chose_its_loss, args = leaves_the_loss_open(args), with_default_loss(args)
         refuse(dpo_problems(args))
         kwargs = with_standard_rows(kwargs, args)
         self._calibration = settings = settings_in(args, CalibrationSettings)
@@ -83,13 +84,12 @@ class CalDPOTrainer(Safeguards, DefaultLoss, DPOHooks):
             patience=settings.drift_patience,
             stop=settings.drift_stop,
         )
-        self.add_callback(RecordLoss())
         self.add_callback(Startup(self._probe, settings, explicit_reference=ref_model is not None))
         if settings.drift_steps != 0:
             self.add_callback(self._drift)
-        add_if_configured(self, kwargs.get("eval_dataset"))
+        add_if_configured(self, kwargs.get("eval_dataset"), coverage_meter)
 
-    def add_callback(self, callback: TrainerCallback) -> None:
+    def add_callback(self, callback: type[TrainerCallback] | TrainerCallback) -> None:
         """As in `Trainer`, except that a `RewardDriftCallback` replaces the built-in one."""
         if isinstance(callback, RewardDriftCallback):
             if self._drift in self.callback_handler.callbacks:
@@ -107,9 +107,9 @@ class CalDPOTrainer(Safeguards, DefaultLoss, DPOHooks):
         models = [each for each in (self.model, self.ref_model) if each is not None and self.args.disable_dropout]
         self._noise_rates = [rate for model in models for rate in noise_rates(model)]
 
-    def training_step(self, *args: object, **kwargs: object) -> Tensor:
+    def training_step(self, model: Module, inputs: Call, num_items_in_batch: Tensor | int | None = None) -> Tensor:
         with zeroed(self._noise_rates):  # activation checkpointing runs the layers again after `compute_loss`
-            return super().training_step(*args, **kwargs)
+            return super().training_step(model, inputs, num_items_in_batch)
 
     def compute_ref_log_probs(self, model: Module, inputs: Call) -> tuple[Tensor, Tensor]:
         with zeroed(self._noise_rates):
@@ -126,7 +126,7 @@ class CalDPOTrainer(Safeguards, DefaultLoss, DPOHooks):
         return batches, num_items
 
     def compute_loss(
-        self, model: Module, inputs: Call, return_outputs: bool = False, num_items_in_batch: Tensor | None = None
+        self, model: Module, inputs: Call, return_outputs: bool = False, num_items_in_batch: Tensor | int | None = None
     ) -> Loss:
         self._calibrated_batch = False
         with zeroed(self._noise_rates):

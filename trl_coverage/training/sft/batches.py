@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from datasets import Dataset
-from trl import SFTTrainer
 
+from trl_coverage.compat.trainers import SFTTrainer
 from trl_coverage.compat.types import Call
 from trl_coverage.errors import SetupError
 
@@ -17,6 +17,5 @@ def training_batches(trainer: SFTTrainer, loss_type: str) -> Iterator[Call]:
     if not isinstance(data, Dataset) or "input_ids" not in data.column_names:
         raise SetupError(f"`{loss_type}` reads all references first, so it needs text data that is not a stream.")
     for columns in data.iter(ROWS_AT_ONCE):
-        yield trainer.data_collator(
-            [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-        )
+        rows = zip(*columns.values(), strict=True)
+        yield trainer.data_collator([dict(zip(columns, row, strict=True)) for row in rows])

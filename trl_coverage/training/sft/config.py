@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 
-from transformers import TrainingArguments
 from trl import SFTConfig
 
+from trl_coverage.core.keys import key
 from trl_coverage.errors import did_you_mean, refuse
 from trl_coverage.objectives.base import out_of_range
 from trl_coverage.objectives.sft import OBJECTIVES, ObjectiveSettings
@@ -25,9 +25,8 @@ class CoverageSFTConfig(CoverageEvalSettings, SharingSettings, ObjectiveSettings
             "choices": [*OBJECTIVES, "chunked_nll"],  # TRL turns the last into `nll`
         },
     )
-    group_by_prompt: bool = field(
-        default=False,
-        metadata={"help": "Put the rows of a prompt in one batch. Much faster where prompts repeat, but less varied."},
+    group_by_prompt: bool = key(
+        False, "Put the rows of a prompt in one batch. Much faster where prompts repeat, but less varied."
     )
 
     def __post_init__(self) -> None:
@@ -38,12 +37,8 @@ class CoverageSFTConfig(CoverageEvalSettings, SharingSettings, ObjectiveSettings
         self.warn_if_unread()
 
 
-def loss_type_of(args: TrainingArguments) -> str:
-    return getattr(args, "loss_type", "nll")
-
-
-def sft_problems(args: TrainingArguments) -> Iterator[str]:
-    loss_type = loss_type_of(args)
+def sft_problems(args: SFTConfig) -> Iterator[str]:
+    loss_type = args.loss_type
     yield from dict.fromkeys(each for kind in OBJECTIVES.values() for each in out_of_range(settings_in(args, kind)))
     if getattr(args, "group_by_prompt", False) and (args.packing or args.train_sampling_strategy != "random"):
         yield "`group_by_prompt` orders the rows itself: remove `packing` and `train_sampling_strategy`."
@@ -60,10 +55,8 @@ def sft_problems(args: TrainingArguments) -> Iterator[str]:
             )
 
 
-def unread_settings(args: TrainingArguments) -> list[str]:
+def unread_settings(args: SFTConfig) -> list[str]:
     """Settings changed from their defaults that the chosen objective does not read."""
-    read = [] if loss_type_of(args) == "nll" else [each.name for each in fields(OBJECTIVES[loss_type_of(args)])]
-    changed = (
-        each.name for each in fields(ObjectiveSettings) if getattr(args, each.name, each.default) != each.default
-    )
-    return [name for name in changed if name not in read]
+    read = [] if args.loss_type == "nll" else [each.name for each in fields(OBJECTIVES[args.loss_type])]
+    unread = (each for each in fields(ObjectiveSettings) if each.name not in read)
+    return [each.name for each in unread if getattr(args, each.name, each.default) != each.default]

@@ -3,12 +3,12 @@
 import random
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from datasets import Dataset
 from torch.utils.data import Sampler
 
+from trl_coverage.compat.types import Data
 from trl_coverage.errors import SetupError
 from trl_coverage.objectives.tokens import IGNORED
 
@@ -16,7 +16,7 @@ from trl_coverage.objectives.tokens import IGNORED
 class PromptGroupSampler(Sampler[int]):
     """Every row once an epoch, in full batches. A prompt's rows are split only where no whole group fits."""
 
-    def __init__(self, dataset: Any, batch_size: int, seed: int) -> None:
+    def __init__(self, dataset: Data, batch_size: int, seed: int) -> None:
         if not isinstance(dataset, Dataset) or not {"input_ids", "labels"} <= set(dataset.column_names):
             raise SetupError("`group_by_prompt` needs tokenized text with labels, in a data set that is not a stream.")
         groups = defaultdict(list)

@@ -8,9 +8,9 @@ from functools import partial
 from torch import Tensor
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.utils import ModelOutput
-from trl import SFTTrainer
 
 from trl_coverage.compat.tempered_head import also_tempered
+from trl_coverage.compat.trainers import SFTTrainer
 from trl_coverage.compat.types import Call
 from trl_coverage.core.ranks import from_every_replica
 from trl_coverage.errors import TrainingError, as_setup_error
@@ -52,12 +52,9 @@ class Reweighting(TrainerCallback):
 
     def scoring(self) -> AbstractContextManager[None]:
         """For the length of a training forward pass."""
-        trainer, temperature = self.trainer, self._active.temperature
-        return (
-            also_tempered(trainer.accelerator.unwrap_model(trainer.model), temperature)
-            if temperature
-            else nullcontext()
-        )
+        if temperature := self._active.temperature:
+            return also_tempered(self.trainer.accelerator.unwrap_model(self.trainer.model), temperature)
+        return nullcontext()
 
     def weighted_terms(self, tokens: Tokens, output: ModelOutput, call: Call) -> Tensor:
         """[B, T - 1] what takes the place of a training micro-batch's log-probabilities."""

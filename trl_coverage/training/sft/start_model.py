@@ -6,9 +6,9 @@ from contextlib import nullcontext
 import torch
 from peft import PeftConfig
 from torch import Tensor
-from trl import SFTTrainer
 
 from trl_coverage.compat.sharding import shards_weights
+from trl_coverage.compat.trainers import SFTTrainer
 from trl_coverage.compat.types import Call
 from trl_coverage.core.models import trains_base_biases
 from trl_coverage.core.modes import in_mode

@@ -8,25 +8,33 @@ from torch import Tensor
 from torch.nn import Module
 from transformers import TrainingArguments
 from transformers.utils import ModelOutput
-from trl import SFTTrainer
+from trl import SFTConfig, SFTTrainer
 
 from trl_coverage.compat.fused_head import HeadTap, loss_bypassed
 from trl_coverage.compat.sft_trainer import SFTHooks, as_plain_nll, count_tokens_per_step
 from trl_coverage.compat.stock_trainer import by_name
+from trl_coverage.compat.trainer_hooks import data_seed
 from trl_coverage.compat.types import Call, Loss
 from trl_coverage.core.models import ModelOrName
 from trl_coverage.errors import SetupError, refuse
 from trl_coverage.objectives.sft import OBJECTIVES
 from trl_coverage.objectives.tokens import Tokens
 from trl_coverage.prefixes.sharing import share_prefixes
+from trl_coverage.training.callbacks.coverage_meter import CoverageMeter
 from trl_coverage.training.callbacks.precision_recall import add_if_configured
 from trl_coverage.training.common.adapters import adapter_loaded
-from trl_coverage.training.common.arguments import default_output_dir, launch_problems, settings_in, wants_sharing
+from trl_coverage.training.common.arguments import (
+    as_config,
+    default_output_dir,
+    launch_problems,
+    settings_in,
+    wants_sharing,
+)
 from trl_coverage.training.common.papers import cite
 from trl_coverage.training.common.rows import prepare_sft_rows, with_standard_rows
 from trl_coverage.training.common.safeguards import Safeguards
 
-from .config import CoverageSFTConfig, loss_type_of, sft_problems, unread_settings
+from .config import CoverageSFTConfig, sft_problems, unread_settings
 from .prompt_groups import PromptGroupSampler
 from .reweighting import Reweighting
 from .start_model import freeze_start_model
@@ -44,14 +52,18 @@ class CoverageSFTTrainer(Safeguards, SFTHooks):
     prepare_rows = staticmethod(prepare_sft_rows)
 
     def __init__(
-        self, model: ModelOrName, args: TrainingArguments | None = None, *more: object, **named: object
+        self,
+        model: ModelOrName,
+        args: TrainingArguments | None = None,
+        *more: object,
+        coverage_meter: CoverageMeter | None = None,
+        **named: object,
     ) -> None:
-        kwargs = by_name(SFTTrainer, more) | named
-        if args is None:
-            args = CoverageSFTConfig(output_dir=default_output_dir(model, "SFT"))
+        kwargs: Call = by_name(SFTTrainer, more) | named
+        args = as_config(args or CoverageSFTConfig(output_dir=default_output_dir(model, "SFT")), SFTConfig)
         refuse(sft_problems(args))
         kwargs = with_standard_rows(kwargs, args)
-        loss_type = loss_type_of(args)
+        loss_type = args.loss_type
         objective = settings_in(args, OBJECTIVES[loss_type])
         if loss_type != "nll" and kwargs.get("compute_loss_func") is not None:
             raise SetupError(f"`compute_loss_func` would replace the `{loss_type}` loss. Use one or the other.")
@@ -73,15 +85,14 @@ class CoverageSFTTrainer(Safeguards, SFTHooks):
         if wants_sharing(args):
             share_prefixes(self)
         if getattr(args, "group_by_prompt", False):
-            seed = args.seed if args.data_seed is None else args.data_seed
-            self.train_sampler = PromptGroupSampler(self.train_dataset, args.train_batch_size, seed)
+            self.train_sampler = PromptGroupSampler(self.train_dataset, args.train_batch_size, data_seed(args))
         cite(self, loss_type)
         self._reweighting = Reweighting(self, loss_type, objective)
         self.add_callback(self._reweighting)
-        add_if_configured(self, kwargs.get("eval_dataset"))
+        add_if_configured(self, kwargs.get("eval_dataset"), coverage_meter)
 
     def compute_loss(
-        self, model: Module, inputs: Call, return_outputs: bool = False, num_items_in_batch: Tensor | None = None
+        self, model: Module, inputs: Call, return_outputs: bool = False, num_items_in_batch: Tensor | int | None = None
     ) -> Loss:
         """TRL's loss on reweighted log-probabilities in training, and plain NLL in evaluation."""
         training = self.model.training
@@ -98,10 +109,7 @@ class CoverageSFTTrainer(Safeguards, SFTHooks):
 
         with as_plain_nll(self.args), self._reweighting.scoring() if training else nullcontext():
             result = super().compute_loss(
-                HeadTap(model, reweigh),
-                inputs,
-                return_outputs=return_outputs,
-                num_items_in_batch=num_items_in_batch,
+                HeadTap(model, reweigh), inputs, return_outputs=return_outputs, num_items_in_batch=num_items_in_batch
             )
         if not seen and self._reweighting.loss_type != "nll":
             raise loss_bypassed(self, self._reweighting.loss_type)

@@ -10,30 +10,23 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from peft import PeftConfig, PeftModel
-from transformers import (
-    AutoTokenizer,
-    PreTrainedModel,
-    PreTrainedTokenizerBase,
-    TrainerState,
-    TrainingArguments,
-    set_seed,
-)
+from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase, set_seed
+from trl import SFTConfig
 
+from trl_coverage.compat.arguments import already_applied
 from trl_coverage.compat.model_internals import load_model
-from trl_coverage.compat.swapping import swapped
 from trl_coverage.compat.types import Call
 from trl_coverage.core.models import embedding_names, tokenizer_of, underlying
-from trl_coverage.core.run_files import STATE_FILE
 from trl_coverage.errors import SetupError
-from trl_coverage.training.callbacks.stored_state import restore
+from trl_coverage.training.callbacks.stored_state import restore, state_of
 from trl_coverage.training.common.adapters import load_processor, loading_kwargs
 from trl_coverage.training.common.checkpoints import latest_complete, step_of
 
 
 @contextmanager
-def template_adopted(args: TrainingArguments, kwargs: Call) -> Iterator[Call]:
+def template_adopted(args: SFTConfig, kwargs: Call) -> Iterator[Call]:
     """Yield an SFT trainer's keywords, with `chat_template_path` applied if an adapter is to be trained."""
-    path, model, adapter = getattr(args, "chat_template_path", None), kwargs["model"], kwargs.get("peft_config")
+    path, model, adapter = args.chat_template_path, kwargs["model"], kwargs.get("peft_config")
     trains_adapter = adapter is not None or isinstance(model, PeftModel)
     if path is None or os.path.isfile(path) or not trains_adapter or _resumes_trls_vocabulary(args):
         yield kwargs
@@ -57,17 +50,17 @@ def template_adopted(args: TrainingArguments, kwargs: Call) -> Iterator[Call]:
     processor.chat_template = tokenizer.chat_template = donor.get_chat_template()
     base.config.get_text_config().eos_token_id = base.generation_config.eos_token_id = tokenizer.eos_token_id
     ready = {"model": model, "processing_class": processor, "peft_config": adapter, "quantization_config": None}
-    with swapped(args, chat_template_path=None, model_init_kwargs=None):
+    with already_applied(args, "chat_template_path", "model_init_kwargs"):
         yield kwargs | ready
 
 
-def _resumes_trls_vocabulary(args: TrainingArguments) -> bool:
+def _resumes_trls_vocabulary(args: SFTConfig) -> bool:
     """A checkpoint that records no origin was made when TRL sized the embeddings, and fits only those."""
     asked = args.resume_from_checkpoint
-    checkpoint = latest_complete(Path(args.output_dir)) if asked is True else asked and Path(asked).expanduser()
+    checkpoint = latest_complete(Path(str(args.output_dir))) if asked is True else asked and Path(asked).expanduser()
     if not checkpoint or step_of(checkpoint) is None:
         return False
-    return not restore(TrainerState.load_from_json(checkpoint / STATE_FILE), "origin")
+    return not restore(state_of(checkpoint), "origin")
 
 
 def _take_tokens(tokenizer: PreTrainedTokenizerBase, donor: PreTrainedTokenizerBase) -> list[int]:

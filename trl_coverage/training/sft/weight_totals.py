@@ -1,6 +1,6 @@
 """What a reweighted loss did to the supervised tokens."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,15 +32,8 @@ class WeightTotals:
         )
 
     def __add__(self, other: "WeightTotals") -> "WeightTotals":
-        return WeightTotals(
-            sequences=self.sequences + other.sequences,
-            tokens=self.tokens + other.tokens,
-            kept=self.kept + other.kept,
-            nll=self.nll + other.nll,
-            weight=self.weight + other.weight,
-            squared_weight=self.squared_weight + other.squared_weight,
-            max_weight=max(self.max_weight, other.max_weight),
-        )
+        sums = {name: value + getattr(other, name) for name, value in vars(self).items()}
+        return replace(WeightTotals(**sums), max_weight=max(self.max_weight, other.max_weight))
 
     def metrics(self) -> dict[str, float]:
         if not self.tokens:

@@ -1,0 +1,27 @@
+"""The stock trainers. To a type checker they are already built, so that their model and config have exact types."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import trl
+    from transformers import PreTrainedModel
+    from trl.trainer.base_trainer import _BaseTrainer
+
+    from trl_coverage.core.models import Processor
+
+    class Trainer(_BaseTrainer):
+        model: PreTrainedModel
+        processing_class: Processor
+
+    class SFTTrainer(Trainer, trl.SFTTrainer):
+        args: trl.SFTConfig
+        ref_model: PreTrainedModel | None  # set by us, where an objective needs the start model
+
+    class DPOTrainer(Trainer, trl.DPOTrainer):
+        args: trl.DPOConfig
+
+else:
+    from transformers import Trainer
+    from trl import DPOTrainer, SFTTrainer
+
+__all__ = ["DPOTrainer", "SFTTrainer", "Trainer"]
