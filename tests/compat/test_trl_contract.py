@@ -33,7 +33,10 @@ def overrides(ours, stock):
 )
 def test_each_override_matches_a_stock_method_and_is_called(tiny, ours, stock, hooks):
     expected, called = overrides(ours, stock), set()
-    assert {name for name, value in (vars(hooks) | vars(TrainerHooks)).items() if inspect.isfunction(value)} <= expected
+    assert {name for name, value in (vars(hooks) | vars(TrainerHooks)).items() if inspect.isfunction(value)} <= {
+        "__init__",
+        *expected,
+    }
     assert not [name for name in expected if getattr(ours, name) is getattr(stock, name)], "hidden by the stock method"
     for name in expected - {"_run_epoch", "training_step"}:  # these pass all their arguments on
         assert list(inspect.signature(getattr(ours, name)).parameters) == list(

@@ -9,9 +9,12 @@ if TYPE_CHECKING:
 
     from trl_coverage.core.models import Processor
 
+    from .types import Data
+
     class Trainer(_BaseTrainer):
         model: PreTrainedModel
         processing_class: Processor
+        eval_dataset: Data | dict[str, Data] | None
 
     class SFTTrainer(Trainer, trl.SFTTrainer):
         args: trl.SFTConfig

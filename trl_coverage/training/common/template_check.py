@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import cast
 
 from jinja2 import TemplateError
 from transformers import ProcessorMixin
@@ -94,7 +95,7 @@ def _marked(turns: list[Turn]) -> tuple[list[Turn], dict[str, str]]:
 
     marked = []
     for number, given in enumerate(turns, start=1):
-        turn, name, last = given.copy(), f"turn {number} (`{given['role']}`)", number == len(turns)
+        turn, name, last = Row(given), f"turn {number} (`{given['role']}`)", number == len(turns)
         # Templates strip earlier reasoning by design, and some count as such the words beside a tool call.
         if str(content := turn.get("content") or "").strip():
             text = mark(name) if last or "tool_calls" not in turn else "text"
@@ -107,7 +108,7 @@ def _marked(turns: list[Turn]) -> tuple[list[Turn], dict[str, str]]:
             turn |= dict.fromkeys(keys, mark(f"the reasoning of {name}") if last else "text")
         if "tool_calls" in turn:
             turn["tool_calls"] = [_marked_call(call, mark(f"a tool call of {name}")) for call in turn["tool_calls"]]
-        marked.append(turn)
+        marked.append(cast(Turn, turn))
     return marked, expected
 
 
@@ -116,7 +117,7 @@ def _reasons(content: object) -> bool:
     return bool(closed and before.replace("<think>", "").strip())
 
 
-def _marked_call(call: JsonObject, mark: str) -> JsonObject:
+def _marked_call(call: Row, mark: str) -> Row:
     if "function" in call:
         return {**call, "function": _marked_call(call["function"], mark)}
     arguments = {"text": mark}
