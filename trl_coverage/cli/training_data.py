@@ -1,7 +1,7 @@
 """The data keys of a training recipe, and loading what they name."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import TypeAlias
@@ -9,6 +9,7 @@ from typing import TypeAlias
 from datasets import IterableDataset
 from trl import DatasetMixtureConfig, get_dataset
 
+from trl_coverage.core.keys import key
 from trl_coverage.data.columns import ColumnSpec, without
 from trl_coverage.data.files import first_row, read_rows
 from trl_coverage.data.hub import PLACE, Split, explaining, open_splits, rows_of
@@ -37,19 +38,13 @@ SOURCES = {
 
 @dataclass
 class FileArguments:
-    train_file: Files = field(
-        default=None, metadata={"help": "A JSON Lines, JSON, CSV, TSV or Parquet file; or shards, a glob or a folder."}
+    train_file: Files = key(None, "A JSON Lines, JSON, CSV, TSV or Parquet file; or shards, a glob or a folder.")
+    eval_file: NamedFiles = key(None, "Held-out data, in any of the same forms, or a mapping of names to such.")
+    coverage_eval_file: NamedFiles = key(
+        None, "Prompts and references for `coverage_eval`. By default, the held-out data."
     )
-    eval_file: NamedFiles = field(
-        default=None, metadata={"help": "Held-out data, in any of the same forms, or a mapping of names to such."}
-    )
-    coverage_eval_file: NamedFiles = field(
-        default=None, metadata={"help": "Prompts and references for `coverage_eval`. By default, the held-out data."}
-    )
-    prompt_column: str | None = field(default=None, metadata={"help": "The column to use as `prompt`."})
-    ignore_columns: list[str] | None = field(
-        default=None, metadata={"help": "Columns to leave out, though they look like part of the data."}
-    )
+    prompt_column: str | None = key(None, "The column to use as `prompt`.")
+    ignore_columns: list[str] | None = key(None, "Columns to leave out, though they look like part of the data.")
 
 
 def source_problems(recipe: Recipe) -> Iterator[str]:
@@ -58,15 +53,15 @@ def source_problems(recipe: Recipe) -> Iterator[str]:
         yield f"Set exactly one of `train_file`, `dataset_name` and `datasets`; got {' and '.join(given) or 'none'}."
         return
     for source, keys in SOURCES.items():
-        yield from (f"`{key}` needs `{source}`." for key in keys if source not in given and recipe.changed(key))
-    for key in ("train_file", "eval_file", "coverage_eval_file"):
-        for files in _named(recipe[key]).values():
+        yield from (f"`{name}` needs `{source}`." for name in keys if source not in given and recipe.changed(name))
+    for name in ("train_file", "eval_file", "coverage_eval_file"):
+        for files in _named(recipe[name]).values():
             try:
-                files_in(files, training=key == "train_file")
+                files_in(files, training=name == "train_file")
             except SetupError as error:
-                yield f"`{key}`: {str(error).replace('There is', 'there is', 1)}"
+                yield f"`{name}`: {str(error).replace('There is', 'there is', 1)}"
             except TypeError:
-                yield f"`{key}` must give each name a file or a list of files; got {files!r}."
+                yield f"`{name}` must give each name a file or a list of files; got {files!r}."
     if recipe["dataset_name"] and Path(recipe["dataset_name"]).is_file():
         yield f"{recipe['dataset_name']} is a file: give it as `train_file`, not `dataset_name`."
     if recipe["coverage_eval_file"] and not recipe["coverage_eval"] and "coverage_eval" not in recipe.flags:

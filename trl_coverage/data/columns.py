@@ -4,16 +4,16 @@ import json
 import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from pydantic import JsonValue
 from trl.data_utils import extract_prompt
 
-from trl_coverage.errors import SetupError, did_you_mean
+from trl_coverage.errors import SetupError
 
-from .layouts import IMAGES, RESPONSES, SYSTEM, TEMPLATE_INPUTS, holds, naming, standard_row
+from .layouts import RESPONSES, SYSTEM, TEMPLATE_INPUTS, holds, naming, standard_row
 from .literals import parsed
-from .names import columns_of, find_column, plain_name
+from .names import columns_of, find_column, plain_name, required_column
 from .turns import check_weights, is_conversation, is_empty_answer, is_untrained
 from .types import Content, Conversation, Pair, Row
 
@@ -32,7 +32,7 @@ class ColumnSpec:
     """The columns that a job needs, under TRL's names."""
 
     formats: tuple[tuple[str, ...], ...]  # the first that the data has in full is used
-    renamed: Mapping[str, str] = field(default_factory=dict)  # TRL's name -> the user's
+    renamed: Mapping[str, str]  # TRL's name -> the user's
     numbers: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
 
@@ -72,8 +72,7 @@ class Layout:
     @classmethod
     def of(cls, first: Row, spec: ColumnSpec, where: str) -> "Layout":
         for name in (*spec.renamed.values(), *spec.numbers):
-            if find_column(name, first, where) is None:
-                raise SetupError(f"{where}: no column `{name}` among {columns_of(first)}.{did_you_mean(name, first)}")
+            required_column(name, first, where)
         row = without(spec.ignored, first)
         names = _first_format(spec, row, where)
         if not (as_is := names is not None and _is_as_is(names, row)):
@@ -144,9 +143,8 @@ class Layout:
     def _check_the_rest(self, row: Row, checked: Row, where: str) -> None:
         """Refuse a column that says what to train on, and that is not applied."""
         for key, value in row.items():
-            if value is None or key in checked or not (why := self._unapplied(plain_name(key), value, checked)):
-                continue
-            raise SetupError(f"{where}: `{key}` {why} To do without it, remove it, or list it in `ignore_columns`.")
+            if value is not None and key not in checked and (why := self._unapplied(plain_name(key), value, checked)):
+                raise SetupError(f"{where}: `{key}` {why} To do without it, remove it, or list it in `ignore_columns`.")
         if "prompt" in checked and not self.conversational and checked.get("tools", "[]") != "[]":
             raise SetupError(f"{where}: `tools` needs conversations, and the row is plain text.")
 
@@ -163,10 +161,6 @@ class Layout:
         if said and isinstance(value, str) and not any(holds(checked.get(each), value) for each in self.names):
             return f"would be left out: {' and '.join(f'`{each}`' for each in self.names)} do not hold its text."
         return None
-
-
-def has_images(row: Row) -> bool:
-    return any(name in row for name in IMAGES)
 
 
 def _value(name: str, row: Row, where: str) -> JsonValue:

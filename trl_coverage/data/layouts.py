@@ -10,7 +10,7 @@ from pydantic import JsonValue
 from trl_coverage.errors import SetupError
 
 from .literals import parsed
-from .names import columns_of, find_column, is_given, plain_name
+from .names import find_column, is_given, plain_name, required_column
 from .tables import Cell
 from .turns import is_conversation, joined_text, standard_turns, text_of
 from .types import Conversation, Row, Turn
@@ -71,11 +71,7 @@ def has_turns_in_columns(row: Row) -> bool:
 
 @lru_cache(maxsize=256)
 def _sources(keys: tuple[str, ...], renamed: tuple[tuple[str, str], ...]) -> dict[str, str]:
-    sources = {}
-    for name, column in renamed:
-        if (source := find_column(column, keys, "")) is None:
-            raise SetupError(f": no column `{column}` among {columns_of(keys)}.")
-        sources[name] = source
+    sources = {name: required_column(column, keys, "") for name, column in renamed}
     free = [key for key in keys if key not in sources.values()]
     return {name: source for name in _KNOWN if (source := find_column(name, free, ""))} | sources
 
@@ -144,10 +140,8 @@ def _find_prompt(row: Row) -> None:
 
 def _add_earlier_turns(row: Row, where: str, as_chat: bool) -> None:
     """Put the system prompt and the history first. Either makes plain text a conversation."""
-    openings: list[str] = [name for name in ("prompt", "messages") if name in row]
-    if "prompt" not in row:
-        openings += [name for name in ("chosen", "rejected") if _is_whole(row.get(name))]
-    if not openings:
+    wholes = [name for name in ("chosen", "rejected") if "prompt" not in row and _is_whole(row.get(name))]
+    if not (openings := [name for name in ("prompt", "messages", *wholes) if name in row]):
         return
     history = _history(row.pop("history", None))
     column = next((name for name in SYSTEM if isinstance(row.get(name), str | list) and row[name]), "")
@@ -156,33 +150,29 @@ def _add_earlier_turns(row: Row, where: str, as_chat: bool) -> None:
     opening = row[openings[0]]
     if not system.strip() or holds(opening[:1] if is_conversation(opening) else opening, system):  # it is there already
         system = ""
-    if "prompt" in row:
-        parts = [name for name in ("prompt", *RESPONSES) if name in row]
-        if as_chat or system or history or any(is_conversation(row[name]) for name in parts):
-            for name in parts:
-                if isinstance(row[name], str):
-                    row[name] = [_turn("user" if name == "prompt" else "assistant", row[name])]
+    parts = [name for name in ("prompt", *RESPONSES) if name in row and "prompt" in row]
+    if as_chat or system or history or any(is_conversation(row[name]) for name in parts):
+        for name in parts:
+            if isinstance(row[name], str):
+                row[name] = [Turn(role="user" if name == "prompt" else "assistant", content=str(row[name]))]
     for name in openings:
         if (system or history) and is_conversation(turns := row[name]):
             own = turns[:1] if turns[0]["role"] == "system" else []
             if own and system:
                 raise SetupError(f"{where}: `{column}` differs from the system turn of `{name}`. Keep one of them.")
-            row[name] = [*([_turn("system", system)] if system else own), *history, *turns[len(own) :]]
+            first = [Turn(role="system", content=str(system))] if system else own
+            row[name] = [*first, *history, *turns[len(own) :]]
 
 
 def _history(value: JsonValue) -> Conversation:
     pairs = parsed(value or None) or []
     if turns := standard_turns(pairs):
         return turns
-    turns = []
-    for pair in pairs if isinstance(pairs, list) else [None]:
-        match pair:
-            case [str(question), str(answer)]:
-                turns += [_turn("user", question), _turn("assistant", answer)]
-            case _:
-                raise ValueError(f"must be a list of turns, or of [question, answer] pairs; got {pairs!r:.60}.")
-    return turns
+    return [turn for pair in (pairs if isinstance(pairs, list) else [pairs]) for turn in _exchange(pair)]
 
 
-def _turn(role: str, text: str) -> Turn:
-    return {"role": role, "content": str(text)}
+def _exchange(pair: JsonValue) -> Conversation:
+    match pair:
+        case [str(question), str(answer)]:
+            return [Turn(role="user", content=question), Turn(role="assistant", content=answer)]
+    raise ValueError(f"must be a list of turns, or of [question, answer] pairs; got {pair!r:.60}.")

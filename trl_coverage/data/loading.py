@@ -15,7 +15,7 @@ from trl_coverage.core.terminal import warn_once
 from trl_coverage.errors import SetupError
 
 from .arrow import ROWS_AT_ONCE, ExactJson, as_typed, nested_types
-from .columns import TOKEN_LISTS, ColumnSpec, Layout, NoLayout, has_images
+from .columns import TOKEN_LISTS, ColumnSpec, Layout, NoLayout
 from .files import first_row, read_rows
 from .hub import PLACE, Split, placed_rows, rows_of
 from .layouts import IMAGES, TEMPLATE_INPUTS, TEXT_OR_MESSAGES, has_turns_in_columns
@@ -35,7 +35,7 @@ _MISLEADING = (*TEXT_OR_MESSAGES, "conversations", "text", "history", "preferred
 def load_file(source: Source, spec: ColumnSpec, training: bool = False) -> Dataset:
     """Check every row of a file or its shards, and return the needed columns under TRL's names, with `PLACE`."""
     files, name = files_in(source, training), name_of(source)
-    if has_images(first_row(read_rows(files)).row):
+    if _images_in(first_row(read_rows(files)).row):
         raise SetupError(f"{name} has images, which only `dataset_name` can load. Give it the folder of the data set.")
     return _stored(lambda: read_rows(files), _survey(read_rows(files), spec, name), name, "refuse")
 
@@ -46,7 +46,7 @@ def select_columns(split: Split, spec: ColumnSpec, name: str) -> Data:
     A stream is checked as it flows.
     """
     where, first = first_row(rows_of(split, name))
-    if not isinstance(split, list) and has_images(first):
+    if not isinstance(split, list) and _images_in(first):
         return _with_images(split, spec, name)
     layout = _survey(_surveyed_rows(split, name), spec, name)
     if not layout.empty_answer(layout.read(first, where)):
@@ -64,7 +64,7 @@ def standardised(data: T, spec: ColumnSpec, name: str) -> T | Data:
     if not isinstance(data, Data) or (isinstance(data, Dataset) and data.format["type"] == "custom"):
         return data
     first = next(iter(data), None)
-    if first is None or PLACE in first or has_images(first):
+    if first is None or PLACE in first or _images_in(first):
         return data
     try:
         layout = _survey(_surveyed_rows(data, name), spec, name)
@@ -179,9 +179,12 @@ def _streamed(stream: IterableDataset, layout: Layout, name: str, dropped: list[
     return (stream.decode(False) if nested else stream).map(read, with_indices=True, remove_columns=dropped)
 
 
+def _images_in(row: Row) -> list[str]:
+    return [column for column in IMAGES if column in row]
+
+
 def _with_images(data: Data, spec: ColumnSpec, name: str) -> Data:
     """TRL reads these rows only as it trains, so they must be in its layout already."""
-    images = [column for column in IMAGES if column in next(iter(data))]
     layout = _survey(islice(placed_rows(data, name), 1), spec, name)
     is_implicit = "chosen" in layout.names and "prompt" not in layout.names  # reading moves the turns of these
     columns: dict[str, str] = {}
@@ -193,7 +196,7 @@ def _with_images(data: Data, spec: ColumnSpec, name: str) -> Data:
             is_changed = given is None or (turns and not is_implicit and _roles(turns) != _roles(given))
             if is_changed or any(map(is_untrained, turns)):
                 raise SetupError(f"{where}: rows with images must be in TRL's own layout, with no `weight`.")
-    kept = data.select_columns([*columns.values(), *images])
+    kept = data.select_columns([*columns.values(), *_images_in(next(iter(data)))])
     kept = kept.rename_columns({source: key for key, source in columns.items() if source != key})
     if isinstance(kept, Dataset):
         kept = kept.add_column(PLACE, [f"{name}, row {number}" for number in range(1, len(kept) + 1)])

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from functools import lru_cache
 
-from trl_coverage.errors import SetupError
+from trl_coverage.errors import SetupError, did_you_mean
 
 
 @lru_cache(maxsize=4096)
@@ -22,6 +22,12 @@ def find_column(name: str, row: Collection[str], where: str = "The data") -> str
     if len(alike) > 1:
         raise SetupError(f"{where}: any of the columns {[key.strip() for key in alike]} could be `{name}`. Rename one.")
     return alike[0] if alike else None
+
+
+def required_column(name: str, row: Collection[str], where: str) -> str:
+    if (found := find_column(name, row, where)) is None:
+        raise SetupError(f"{where}: no column `{name}` among {columns_of(row)}.{did_you_mean(name, row)}")
+    return found
 
 
 def is_given(value: object) -> bool:

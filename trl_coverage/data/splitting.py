@@ -16,9 +16,10 @@ from trl_coverage.objectives.tokens import IGNORED
 from .hub import placed_rows
 from .layouts import IMAGES, TEMPLATE_INPUTS
 from .prompts import fingerprint
-from .types import Content, Conversation, Row
+from .turns import is_conversation
+from .types import Content, Row
 
-_SENTENCE = re.compile(r"\s*\S[^.?!\n]*[.?!\n]*")
+_FIRST_SENTENCE = re.compile(r"\s*\S[^.?!\n]*[.?!\n]*")
 _WHOLE_SENTENCES = re.compile(r".*[.?!:\n]", re.DOTALL)
 
 
@@ -68,36 +69,28 @@ def _groupings(rows: Dataset) -> Iterable[NDArray]:
         yield np.array([numbers.setdefault(key, len(numbers)) for key in (_roots(level) if implicit else level)])
 
 
-def _keys(row: Row) -> tuple[str, str]:
-    opening: object
-    whole: object
-    if "input_ids" in row:
-        opening = whole = _before_the_answer(row)
-    elif "prompt" in row or "messages" in row:
-        opening, whole = _openings(row["prompt"] if "prompt" in row else _before_the_last_answer(row["messages"]))
-    elif "chosen" in row and isinstance(row["chosen"], str):
+def _keys(row: Row) -> tuple[str, ...]:
+    if "prompt" not in row and isinstance(row.get("chosen"), str):
         # Both responses may begin with the same words, so the start that they share is cut back to a sentence.
         shared = row["chosen"][: common_prefix_length(row["chosen"], row["rejected"])]
-        first, all_whole = _SENTENCE.match(shared), _WHOLE_SENTENCES.match(shared)
-        return (first[0] if first else shared).strip(), (all_whole[0] if all_whole else shared).strip()
-    elif "chosen" in row:
-        opening, whole = _openings(_before_the_last_answer(row["chosen"]))
-    else:
-        opening = whole = [value.strip() for value in row.values() if isinstance(value, str)]
-    context = [row.get(name) for name in (*TEMPLATE_INPUTS, *IMAGES)]
-    key = fingerprint([whole, context])
-    return key if opening is whole else fingerprint([opening, context]), key
+        cuts = _FIRST_SENTENCE.match(shared), _WHOLE_SENTENCES.match(shared)
+        return tuple((cut[0] if cut else shared).strip() for cut in cuts)
+    context, asked = [row.get(name) for name in (*TEMPLATE_INPUTS, *IMAGES)], _asked(row)
+    if not is_conversation(asked):
+        return (fingerprint([asked, context]),) * 2
+    turns = [(turn["role"], str(turn.get("content")).strip(), turn.get("tool_calls")) for turn in asked]
+    opening = list(takewhile(lambda turn: turn[0] != "assistant", turns))
+    return fingerprint([opening, context]), fingerprint([turns, context])
 
 
-def _openings(prompt: Content) -> tuple[object, object]:
-    if isinstance(prompt, str):
-        return (text := prompt.strip()), text
-    turns = [(turn["role"], str(turn.get("content")).strip(), turn.get("tool_calls")) for turn in prompt]
-    return list(takewhile(lambda turn: turn[0] != "assistant", turns)), turns
-
-
-def _before_the_last_answer(turns: Conversation) -> Conversation:
-    return turns[: max((at for at, turn in enumerate(turns) if turn["role"] == "assistant"), default=len(turns))]
+def _asked(row: Row) -> Content | list[int] | list[str]:
+    if "input_ids" in row:
+        return _before_the_answer(row)
+    if "prompt" in row:
+        return row["prompt"].strip() if isinstance(row["prompt"], str) else row["prompt"]
+    if turns := row.get("messages") or row.get("chosen"):
+        return turns[: max((at for at, turn in enumerate(turns) if turn["role"] == "assistant"), default=len(turns))]
+    return [value.strip() for value in row.values() if isinstance(value, str)]
 
 
 def _before_the_answer(row: Row) -> list[int]:
