@@ -144,3 +144,22 @@ def test_a_system_prompt_that_the_row_holds_is_not_added_again():
 def test_a_pair_that_cannot_be_compared_is_refused(more, message):
     with pytest.raises(SetupError, match=f"line 1: .*{message}"):
         load_file(write_jsonl("a.jsonl", [PAIR | {"reward": 1} | more]), preference_columns({}, ["reward"]))
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"prompt": "a", "completion": "b", "tools": TOOLS}, "`tools` needs conversations"),
+        ({"text": "a", "output": "b"}, "`output` would be left out"),
+    ],
+)
+def test_plain_text_does_not_lose_a_column(row, message):
+    with pytest.raises(SetupError, match=message):
+        load_file(write_jsonl("a.jsonl", [row]), SFT)
+
+
+def test_the_fields_that_arrow_fills_in_stay_out_of_tool_calls():
+    calls = [CALL, {"name": "wait", "arguments": {"days": 2}}]
+    rows = [{"messages": [U, CALLS | {"tool_calls": [{"type": "function", "function": call}]}]} for call in calls]
+    pd.DataFrame(rows).to_parquet("a.parquet")
+    assert listed(load_file("a.parquet", SFT)) == rows

@@ -61,3 +61,23 @@ def test_rows_with_images_keep_their_parts_and_need_trls_layout():
     ]
     with pytest.raises(SetupError, match="row 1: rows with images must be in TRL's own layout"):
         select_columns(Dataset.from_list([rows[1] | {"system": "be brief"}]), spec, "name")
+
+
+def test_a_stray_text_does_not_reach_trl_beside_a_completion():
+    row = {"prompt": "a", "completion": "b"}
+    assert listed(standardised(Dataset.from_list([row | {"text": "ab"}]), SFT, "name")) == [row]
+
+
+def test_tool_calls_given_in_python_lose_the_fields_that_arrow_filled_in():
+    def row(**arguments):
+        call = {"type": "function", "function": {"name": "f", "arguments": arguments}}
+        return {"messages": [{"role": "assistant", "content": "", "tool_calls": [call]}]}
+
+    rows = [row(x=1), row(y="a")]
+    assert listed(standardised(Dataset.from_list(rows), SFT, "name")) == rows
+
+
+def test_a_late_system_prompt_makes_conversations_of_a_stream():
+    rows = [{"prompt": "a", "completion": "b", "system": system} for system in ("", "be brief")]
+    stream = select_columns(Dataset.from_list(rows).to_iterable_dataset(), SFT, "name")
+    assert [[turn["role"] for turn in row["prompt"]] for row in stream] == [["user"], ["system", "user"]]

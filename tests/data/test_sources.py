@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pandas as pd
+import pytest
 from datasets import Dataset, DatasetDict
 
 from tests.support.data import write_jsonl
@@ -11,6 +12,7 @@ from trl_coverage.data.files import read_rows
 from trl_coverage.data.hub import open_splits
 from trl_coverage.data.loading import load_file, select_columns
 from trl_coverage.data.prompts import prompts_in_dataset
+from trl_coverage.errors import SetupError
 
 
 def test_shards_globs_and_folders():
@@ -35,3 +37,12 @@ def test_a_folder_with_splits_trains_on_one_and_evaluates_on_the_other():
         assert listed(load_file(folder, SFT, training=True)) == splits["train"]
         assert listed(load_file(folder, SFT)) == splits["test"]
         assert listed(select_columns(open_splits(folder, None)["test"], SFT, folder)) == splits["test"]
+
+
+def test_no_file_is_read_twice_or_by_accident():
+    Path("parts/.ipynb_checkpoints").mkdir(parents=True)
+    for path in ("parts/a.jsonl", "parts/.ipynb_checkpoints/a.jsonl"):
+        write_jsonl(path, [{"text": "a"}])
+    assert [where for where, _ in read_rows("parts")] == ["parts/a.jsonl, line 1"]
+    with pytest.raises(SetupError, match="more than once"):
+        list(read_rows(["parts", "parts/a.jsonl"]))

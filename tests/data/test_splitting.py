@@ -21,6 +21,7 @@ def whole(row, end=""):
 
 LAYOUTS = {
     "completions": lambda row: row,
+    "spaced": lambda row: row | {"prompt": row["prompt"] + " " * len(row["completion"])},
     "messages": lambda row: {"messages": whole(row)},
     "follow-ups": lambda row: {"messages": whole(row) + whole(row)},
     "few-shot": lambda row: {"messages": whole(ROWS[0]) + whole(row)},
