@@ -11,14 +11,13 @@ from trl_coverage import sample
 from trl_coverage.prefixes.support import ARCHITECTURES
 from trl_coverage.studies.calibration.temperature import token_slopes
 
-from .prefixes.test_share_prefixes import assert_sharing_changes_nothing, sft_on
+from .support import preferences, supervised
 from .support.commands import history, run
 from .support.data import completions, pairs
 from .support.models import make_architecture, make_model
 from .support.sampling import PROMPTS, TOKENIZER, assert_fits, drawn, next_logits
+from .support.sharing import assert_sharing_changes_nothing, sft_on
 from .support.training import assert_same_steps, dpo, gradients_of, logged, sft
-from .training.dpo import test_dpo_gradients as preferences
-from .training.sft import test_sft_gradients as supervised
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

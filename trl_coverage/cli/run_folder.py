@@ -9,7 +9,7 @@ import yaml
 from pydantic import Field, TypeAdapter
 from transformers import TrainerCallback, TrainingArguments
 
-from trl_coverage.compat.swapping import swapped
+from trl_coverage.compat.stock_trainer import save_with_card
 from trl_coverage.core.output_folder import OutputFolder
 from trl_coverage.core.records import Record, RecordFile
 from trl_coverage.core.run_files import (
@@ -129,18 +129,9 @@ class RunFolder(TrainerCallback):
 
     def save(self, trainer: OurTrainer, dataset_name: str | None) -> None:
         """On every rank. The model and its recipe replace the folder's files only once they are whole."""
-        name = self.path.resolve().name
         with writing(self.path):
             with trainer.drafting() as draft:
-                # Without a name, the card's example loads "None".
-                with (
-                    swapped(trainer.args, output_dir=str(draft)),
-                    swapped(trainer, hub_model_id=trainer.hub_model_id or name),
-                ):
-                    trainer.create_model_card(model_name=name, dataset_name=dataset_name)
-                    trainer.save_state()
-                with swapped(trainer.args, push_to_hub=False):
-                    trainer.save_model(str(draft))
+                save_with_card(trainer, draft, self.path.resolve().name, dataset_name)
                 trainer.accelerator.wait_for_everyone()
                 if trainer.args.should_save:
                     write_whole(draft / RECIPE_NAME, self._recipe_text())

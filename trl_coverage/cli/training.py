@@ -12,7 +12,6 @@ from transformers.integrations import WandbCallback
 from trl import DatasetMixtureConfig, ModelConfig, ScriptArguments, get_peft_config, get_quantization_config
 
 from trl_coverage.compat.model_internals import leave_out_of_ddp
-from trl_coverage.compat.swapping import swapped
 from trl_coverage.core.keys import key
 from trl_coverage.core.ranks import has_accelerator, held_by_first_rank
 from trl_coverage.core.run_files import RECIPE_NAME
@@ -21,7 +20,6 @@ from trl_coverage.data.columns import ColumnSpec
 from trl_coverage.errors import SetupError, as_setup_error, refuse
 from trl_coverage.report.wandb_runs import recording
 from trl_coverage.training.callbacks.coverage_meter import CoverageMeter
-from trl_coverage.training.callbacks.precision_recall import PrecisionRecallCallback
 from trl_coverage.training.common.arguments import cpu_defaults, launcher_says
 from trl_coverage.training.dpo.config import CalDPOConfig
 from trl_coverage.training.sft.config import CoverageSFTConfig
@@ -102,16 +100,15 @@ def _train(job: Job[Config], recipe: Recipe, args: Config) -> None:
         coverage = CoverageMeter(coverage_prompts(recipe, columns, held_out), args, args.seed)
 
     args.model_init_kwargs = model_init_kwargs(recipe)
-    with as_setup_error(), swapped(args, coverage_eval=False):  # the trainer would score its own, narrower data
+    with as_setup_error():
         model_config = recipe.build(ModelConfig)
         trainer = job.trainer(recipe, args, held_out)(
             model=recipe["model_name_or_path"],
             train_dataset=train_data,
             peft_config=get_peft_config(model_config),
             quantization_config=get_quantization_config(model_config),
+            coverage_meter=coverage,  # the trainer would score its own, narrower data
         )
-    if coverage is not None:
-        trainer.add_callback(PrecisionRecallCallback(trainer, meter=coverage, steps=args.coverage_eval_steps))
     if recipe["ignore_bias_buffers"]:
         masks = [name for name, buffer in trainer.model.named_buffers() if buffer.dtype == torch.bool]
         leave_out_of_ddp(trainer.model, masks)

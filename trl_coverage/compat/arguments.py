@@ -30,8 +30,13 @@ def stock_arguments(args: TrainingArguments) -> TrainingArguments:
 
 
 def already_applied(args: TrainingArguments, *names: str) -> AbstractContextManager[None]:
-    """Hide settings that we have acted on. TRL would apply them again, or warn that it ignores them."""
+    """Hide settings that we act on ourselves. The trainer would apply them again, or warn that it ignores them."""
     return swapped(args, **dict.fromkeys(names))
+
+
+def hiding_loading_secrets(args: TrainingArguments) -> AbstractContextManager[None]:
+    """For once the model is loaded: trackers record these as training begins."""
+    return swapped(args, model_init_kwargs=public_settings(vars(args)["model_init_kwargs"]))
 
 
 def writing_to(args: TrainingArguments, folder: Path) -> AbstractContextManager[None]:

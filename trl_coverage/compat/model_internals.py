@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from torch.nn import Module
-from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase, ProcessorMixin
+from transformers import GenerationConfig, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase, ProcessorMixin
 from transformers.integrations import deepspeed as deepspeed_integration
 from trl.data_utils import _tokenize
 from trl.trainer.utils import create_model_from_path
@@ -47,3 +47,25 @@ def zeroed(rates: list[tuple[Module, str]]) -> Iterator[None]:
         for module, name in rates:
             swaps.enter_context(swapped(module, **{name: 0.0}))
         yield
+
+
+@contextmanager
+def generating_by(model: Module, config: GenerationConfig) -> Iterator[None]:
+    """Unset fields would be filled from the model's own config, penalties included.
+
+    PEFT's wrappers lend their attributes to one another, so each module gets back exactly what it held itself.
+    """
+    names = ("generation_config", "prepare_inputs_for_generation")
+    before = {
+        module: {name: vars(module)[name] for name in names if name in vars(module)} for module in model.modules()
+    }
+    try:
+        for module, held in before.items():
+            if "generation_config" in held:
+                vars(module)["generation_config"] = config
+        yield
+    finally:
+        for module, held in before.items():
+            for name in names:
+                vars(module).pop(name, None)
+            vars(module).update(held)

@@ -1,4 +1,4 @@
-"""Redacting what goes to W&B, through names that TRL and W&B do not export."""
+"""Redacting what goes to W&B, and finding its login, through names that TRL and W&B do not export."""
 
 import sys
 from collections.abc import Iterator, Mapping
@@ -23,6 +23,12 @@ def redacted_media(media: Mapping[str, object]) -> dict[str, object]:
         name: wandb.Table(columns=each.columns, data=redact_secrets(each.data)) if type(each) is wandb.Table else each
         for name, each in media.items()
     }
+
+
+def netrc_has_key(host: str) -> bool:
+    from wandb.sdk.lib.wbauth import read_netrc_auth  # not public, so its loss must cost no more than W&B
+
+    return bool(read_netrc_auth(host=host))
 
 
 @contextmanager

@@ -16,8 +16,6 @@ from transformers import TrainingArguments
 from transformers.trainer_pt_utils import LengthGroupedSampler
 from transformers.trainer_utils import TrainOutput
 
-from trl_coverage.core.secrets import public_settings
-
 from .arguments import stock_arguments
 from .swapping import swapped
 from .trainers import Trainer
@@ -62,20 +60,6 @@ class TrainerHooks(Trainer):
     saving_checkpoint: Callable[[Path], AbstractContextManager[None]]
     keep_only_best_checkpoint: Callable[[Path], None]
     folder_for_pushing: Callable[[Path], Path]
-
-    def __init__(self, *more: object, args: TrainingArguments, **kwargs: object) -> None:
-        with swapped(args, enable_jit_checkpoint=False):  # it would swallow SIGTERM, and end the run as if finished
-            super().__init__(*more, args=args, **kwargs)
-
-    def train(
-        self,
-        resume_from_checkpoint: str | bool | None = None,
-        trial: Trial = None,
-        ignore_keys_for_eval: list[str] | None = None,
-    ) -> TrainOutput:
-        # The model is loaded by now, and trackers are about to record these.
-        with swapped(self.args, model_init_kwargs=public_settings(vars(self.args)["model_init_kwargs"])):
-            return super().train(resume_from_checkpoint, trial, ignore_keys_for_eval)
 
     def _get_train_sampler(self, train_dataset: Data | None = None) -> Sampler[int] | None:
         own = self.train_sampler

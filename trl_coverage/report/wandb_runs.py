@@ -9,7 +9,7 @@ from typing import Any
 
 import wandb
 
-from trl_coverage.compat.redaction import redacted, redacted_media, starting_discreetly
+from trl_coverage.compat.redaction import netrc_has_key, redacted, redacted_media, starting_discreetly
 from trl_coverage.core.terminal import warn_once
 
 
@@ -29,11 +29,9 @@ def log_redacted(run: wandb.Run, media: dict[str, Any]) -> None:
 
 def lacks_login(settings: wandb.Settings) -> bool:
     """Whether `wandb.init` would ask for a key. Looks only at this machine."""
-    from wandb.sdk.lib.wbauth import read_netrc_auth  # not public, so its loss must cost no more than W&B
-
     if settings.mode in ("offline", "dryrun", "disabled"):
         return False
-    return not (settings.api_key or settings.identity_token_file or read_netrc_auth(host=settings.base_url))
+    return not (settings.api_key or settings.identity_token_file or netrc_has_key(settings.base_url))
 
 
 @contextmanager

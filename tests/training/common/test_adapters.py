@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 import torch
 from peft import AutoPeftModelForCausalLM, PeftModel
-from transformers import AutoModelForCausalLM, BitsAndBytesConfig
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig, TrainingArguments
 
 from tests.support import oracle
 from tests.support.data import as_chat, completions, pairs
 from tests.support.models import CHAT_TEMPLATE, logits, lora, make_tokenizer, save_tiny_model, save_trained_adapter
-from tests.support.training import dpo, logged, sft, weights_of
+from tests.support.training import assert_same_steps, dpo, gradients_of, logged, sft, weights_of
 from trl_coverage.errors import SetupError
 
 
@@ -95,3 +95,9 @@ def test_qlora_trains_and_its_adapter_continues(bf16):
     assert logged(second, "rewards/chosen")[0] == pytest.approx(0, abs=1e-6)
     plain = AutoModelForCausalLM.from_pretrained(base)
     assert not torch.allclose(logits(plain), logits(PeftModel.from_pretrained(plain, "adapter")))
+
+
+def test_a_saved_adapter_continues_under_plain_training_arguments(tiny):
+    adapter, rows = save_trained_adapter(tiny, "adapter"), completions(8)
+    plain = sft(adapter, rows, config=TrainingArguments)
+    assert_same_steps(gradients_of(plain), gradients_of(sft(adapter, rows)))

@@ -1,5 +1,6 @@
 """A resumed run gives the weights of an unbroken one, or is refused with the cause."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from transformers import AutoModelForCausalLM
 
 from tests.support.commands import refusal, run
 from tests.support.data import completions, pairs, write_jsonl
-from tests.support.models import lora, save_tiny_model
+from tests.support.models import lora, make_model, make_tokenizer, save_tiny_model
 from tests.support.runs import as_first_release_left_it, assert_same_weights, contents, interrupt, record, training_keys
 from tests.support.training import KillAfter, Killed, dpo, sft, weights_of
 from trl_coverage.errors import SetupError
@@ -67,6 +68,19 @@ def test_a_base_or_a_reference_that_changed_in_memory_is_noticed(tiny):
     killed(dpo, tiny, pairs(16), ref_model=load(), output_dir="pairs")
     with pytest.raises(SetupError, match="reference model"):
         dpo(tiny, pairs(16), ref_model=load(0.01), output_dir="pairs", **SAVING).train(resume_from_checkpoint=True)
+
+
+@pytest.mark.parametrize(("row", "is_noticed"), [(45, True), (46, False)], ids=["last own token", "added token"])
+def test_every_embedding_counts_but_those_of_added_tokens_which_may_start_at_random(tiny, row, is_noticed):
+    def build(shift):
+        model, tokenizer = make_model(vocab_size=47), make_tokenizer()
+        tokenizer.add_tokens(["<new>"])
+        model.get_input_embeddings().weight.data[row] += shift
+        return sft(model, ROWS, processing_class=tokenizer, peft_config=lora(), max_steps=1, **SAVING)
+
+    build(0).train()
+    with pytest.raises(SetupError, match="base model has other weights") if is_noticed else nullcontext():
+        assert build(0.01).train(resume_from_checkpoint=True).global_step == 1
 
 
 @pytest.mark.parametrize("streamed", [False, True])

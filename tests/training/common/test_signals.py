@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
+from tqdm import tqdm
 
 from tests.support.commands import history, python, run, write_recipe
 from tests.support.data import completions, pairs, write_jsonl
@@ -14,7 +15,6 @@ from tests.support.training import dpo, sft
 from trl_coverage.cli.main import main
 from trl_coverage.core.signals import deferring_signals
 from trl_coverage.errors import Interrupted
-from trl_coverage.studies import drawing
 
 # Rank 1 alone is signalled, with its loader's worker, as by a launcher that signals a process group.
 TWO_RANKS = """
@@ -96,7 +96,7 @@ def test_all_ranks_save_together_and_one_rank_goes_on(tiny):
 
 def test_a_sweep_says_so_and_keeps_its_samples(keys, capsys, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(drawing.tqdm, "update", lambda *_: signal.raise_signal(signal.SIGTERM) if stored() else None)
+        patch.setattr(tqdm, "update", lambda *_: signal.raise_signal(signal.SIGTERM) if stored() else None)
         assert main(["sweep", "--config", write_recipe("recipe.yaml", **keys)]) == 143
     assert "Interrupted by SIGTERM" in capsys.readouterr().err
     kept = stored()

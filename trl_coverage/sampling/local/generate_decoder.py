@@ -3,12 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import islice
 
 import torch
 from torch import Tensor
 from transformers import GenerationConfig, PreTrainedModel
+
+from trl_coverage.compat.model_internals import generating_by
 
 from .rows import Row, TokenPicker
 
@@ -42,7 +43,7 @@ class GenerateDecoder:
         tokens = torch.tensor([row.start.prompt_ids for row in rows], device=model.device)
         longest = max(row.params.max_new_tokens for row in rows)
         config = GenerationConfig(max_new_tokens=longest, do_sample=False, pad_token_id=0)
-        with _generating_by(model, config):
+        with generating_by(model, config):
             model.generate(
                 input_ids=tokens,
                 attention_mask=torch.ones_like(tokens),
@@ -51,25 +52,3 @@ class GenerateDecoder:
                 stopping_criteria=[finished],
                 synced_gpus=False,
             )
-
-
-@contextmanager
-def _generating_by(model: torch.nn.Module, config: GenerationConfig) -> Iterator[None]:
-    """Unset fields would be filled from the model's own config, penalties included.
-
-    PEFT's wrappers lend their attributes to one another, so each module gets back exactly what it held itself.
-    """
-    names = ("generation_config", "prepare_inputs_for_generation")
-    before = {
-        module: {name: vars(module)[name] for name in names if name in vars(module)} for module in model.modules()
-    }
-    try:
-        for module, held in before.items():
-            if "generation_config" in held:
-                vars(module)["generation_config"] = config
-        yield
-    finally:
-        for module, held in before.items():
-            for name in names:
-                vars(module).pop(name, None)
-            vars(module).update(held)

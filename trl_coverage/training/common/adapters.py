@@ -23,7 +23,7 @@ _SHAPE_FIELDS = ("peft_type", "r", "lora_alpha", "use_rslora", "use_dora", "modu
 
 def loading_kwargs(args: SFTConfig | DPOConfig, quantization_config: BitsAndBytesConfig | None) -> Call:
     """The keywords with which TRL would load a model for these arguments."""
-    kwargs: Call = {"trust_remote_code": args.trust_remote_code, **_model_init_kwargs(args)}
+    kwargs: Call = {"trust_remote_code": args.trust_remote_code, **cast(Call, args.model_init_kwargs or {})}
     if quantization_config is not None:
         kwargs["quantization_config"] = quantization_config
     if args.world_size > 1 or args.deepspeed_plugin is not None:
@@ -40,7 +40,8 @@ def load_processor(model: PreTrainedModel, source: str, revision: str | None, ar
 def adapter_loaded(model: ModelOrName, args: SFTConfig | DPOConfig, kwargs: Call) -> Iterator[Call]:
     """Yield a trainer's keywords, with `model` loaded for further training if it names an adapter."""
     model = os.fspath(model) if isinstance(model, os.PathLike) else model
-    revision = _model_init_kwargs(args).get("revision")
+    loading = loading_kwargs(args, kwargs.get("quantization_config"))
+    revision = loading.get("revision")
     adapter = saved_adapter(model, revision) if isinstance(model, str) else None
     if adapter is None:
         yield {**kwargs, "model": model}
@@ -48,8 +49,7 @@ def adapter_loaded(model: ModelOrName, args: SFTConfig | DPOConfig, kwargs: Call
 
     wanted = kwargs.get("peft_config") or adapter
     refuse(_conflicts(model, adapter, wanted))
-    loading = loading_kwargs(args, kwargs.get("quantization_config")) | {"revision": adapter.revision}
-    base = load_model(adapter.base_model_name_or_path, **loading)
+    base = load_model(adapter.base_model_name_or_path, **loading | {"revision": adapter.revision})
     _check_targets(model, base, adapter, wanted)
 
     processor = kwargs.get("processing_class") or load_processor(base, *tokenizer_source(model, revision), args)
@@ -70,10 +70,6 @@ def adapter_loaded(model: ModelOrName, args: SFTConfig | DPOConfig, kwargs: Call
     spent = {"peft_config": None, "quantization_config": None}
     with already_applied(args, "model_init_kwargs"):
         yield {**kwargs, **spent, "model": policy, "processing_class": processor}
-
-
-def _model_init_kwargs(args: SFTConfig | DPOConfig) -> Call:
-    return cast(Call, args.model_init_kwargs or {})  # the config has parsed one that was given as text
 
 
 def _conflicts(name: str, saved: PeftConfig, wanted: PeftConfig) -> Iterator[str]:

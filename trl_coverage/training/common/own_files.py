@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from trl_coverage.compat.arguments import writing_to
 from trl_coverage.compat.trainer_hooks import TrainerHooks, uploading_only
@@ -12,9 +12,6 @@ from trl_coverage.core.output_folder import DRAFT_NAME, OutputFolder
 from trl_coverage.core.prompt_format import FORMAT_FILE
 from trl_coverage.core.run_files import CARD, WEIGHT_FILES
 from trl_coverage.core.terminal import warn_once
-
-if TYPE_CHECKING:
-    from huggingface_hub import CommitInfo
 
 PUSHING_NAME = ".pushing"
 
@@ -69,7 +66,7 @@ class OwnFiles(TrainerHooks):
         revision: str | None = None,
         private: bool | None = None,
         **kwargs: object,
-    ) -> "CommitInfo":
+    ) -> Any:
         """As in `Trainer`, but of `output_dir` only what the training run wrote is uploaded."""
         with uploading_only(self._output.own):
             return super().push_to_hub(commit_message, blocking, token, revision, private, **kwargs)

@@ -4,13 +4,13 @@ from trl_coverage.compat.stock_trainer import credit_method
 from trl_coverage.compat.trainers import Trainer
 
 
-def _paper(key: str, title: str, authors: str, year: int, arxiv_id: str) -> dict[str, str]:
+def _cited(key: str, title: str, authors: str, year: int, arxiv_id: str) -> dict[str, str]:
     fields = {"title": f"{{{title}}}", "author": authors, "year": year, "eprint": arxiv_id, "archivePrefix": "arXiv"}
     body = "".join(f"    {name} = {{{value}}},\n" for name, value in fields.items())
     return {"title": title, "id": arxiv_id, "citation": f"@misc{{{key},\n{body}}}"}
 
 
-_COVERAGE = _paper(
+_COVERAGE = _cited(
     "verine2025diversity",
     "Improving Diversity in Language Models: When Temperature Fails, Change the Loss",
     "Alexandre Verine and Florian {Le Bronnec} and Kunhao Zheng and Alexandre Allauzen and Yann Chevaleyre "
@@ -18,35 +18,35 @@ _COVERAGE = _paper(
     2025,
     "2508.09654",
 )
-_TRUNCATION = _paper(
+_TRUNCATION = _cited(
     "kang2020truncation",
     "Improved Natural Language Generation via Loss Truncation",
     "Daniel Kang and Tatsunori B. Hashimoto",
     2020,
     "2004.14589",
 )
-_TAILR = _paper(
+_TAILR = _cited(
     "ji2023tailoring",
     "Tailoring Language Generation Models under Total Variation Distance",
     "Haozhe Ji and Pei Ke and Zhipeng Hu and Rongsheng Zhang and Minlie Huang",
     2023,
     "2302.13344",
 )
-_DFT = _paper(
+_DFT = _cited(
     "wu2025generalization",
     "On the Generalization of SFT: A Reinforcement Learning Perspective with Reward Rectification",
     "Yongliang Wu and Yizhou Zhou and others",
     2025,
     "2508.05629",
 )
-_GEM = _paper(
+_GEM = _cited(
     "li2025preserving",
     "Preserving Diversity in Supervised Fine-Tuning of Large Language Models",
     "Ziniu Li and Congliang Chen and Tian Xu and Zeyu Qin and Jiancong Xiao and Zhi-Quan Luo and Ruoyu Sun",
     2025,
     "2408.16673",
 )
-_CAL_DPO = _paper(
+_CAL_DPO = _cited(
     "xiao2024caldpo",
     "Cal-DPO: Calibrated Direct Preference Optimization for Language Model Alignment",
     "Teng Xiao and Yige Yuan and Huaisheng Zhu and Mingxiao Li and Vasant G. Honavar",

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader
 from transformers import TrainerState, TrainingArguments
 from transformers.trainer_utils import TrainOutput, has_length
 
+from trl_coverage.compat.arguments import already_applied, hiding_loading_secrets
 from trl_coverage.compat.trainer_hooks import save_checkpoint_now
 from trl_coverage.compat.types import Call, Trial
 from trl_coverage.core.keys import own_fields
@@ -50,7 +51,8 @@ class Safeguards(OwnFiles):
 
     def __init__(self, *more: object, args: TrainingArguments, **kwargs: object) -> None:
         refuse(missing_trackers(args.report_to))
-        super().__init__(*more, args=args, **kwargs)
+        with already_applied(args, "enable_jit_checkpoint"):  # it would swallow SIGTERM, and end as if finished
+            super().__init__(*more, args=args, **kwargs)
         shield_from_wandb(self)
 
     def train(
@@ -71,6 +73,7 @@ class Safeguards(OwnFiles):
             self._rows_format = format_of_rows(self)
             shield_from_wandb(self)
             self.tidy_after_pushing()
+            stack.enter_context(hiding_loading_secrets(self.args))
             self._signal = stack.enter_context(deferring_signals())
             output = super().train(str(checkpoint) if checkpoint else None, trial, ignore_keys_for_eval)
             self._guard.check_weights()
@@ -94,11 +97,15 @@ class Safeguards(OwnFiles):
             state = self._resumed_state = state_of(checkpoint)
             on_first_rank(lambda: refuse(self._resuming.problems(state) if self._resuming else ()))
             self._latest = state.global_step, checkpoint
+            self.before_resuming(checkpoint, state)
         if asked:
             self.accelerator.wait_for_everyone()
             if self.args.should_save:
                 remove_half_written(self._output, self._latest[0] if self._latest else 0)
         return checkpoint
+
+    def before_resuming(self, checkpoint: Path, state: TrainerState) -> None:
+        """For a trainer that takes something over from the run."""
 
     def set_initial_training_values(
         self, args: TrainingArguments, dataloader: DataLoader[Row]

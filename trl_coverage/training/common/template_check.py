@@ -44,10 +44,7 @@ class Template:
     def needs_arguments_as_text(self) -> bool:
         """Whether it takes a tool call's arguments only as JSON text, as DeepSeek-V3's does."""
         call: JsonObject = {"type": "function", "function": {"name": "f", "arguments": {}}}
-        turns: list[Turn] = [
-            {"role": "user", "content": "a"},
-            {"role": "assistant", "content": "", "tool_calls": [call]},
-        ]
+        turns = [Turn(role="user", content="a"), Turn(role="assistant", content="", tool_calls=[call])]
 
         def accepts(turns: list[Turn]) -> bool:
             with suppress(*REJECTIONS):

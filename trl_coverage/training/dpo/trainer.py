@@ -1,6 +1,7 @@
 """Preference training with calibrated implicit rewards."""
 
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -11,16 +12,15 @@ from trl import DPOTrainer
 from trl_coverage.compat.dpo_trainer import DPOHooks, reference_log_probs, with_reference, with_reference_given
 from trl_coverage.compat.fused_head import HeadTap, loss_bypassed
 from trl_coverage.compat.model_internals import zeroed
-from trl_coverage.compat.stock_trainer import by_name
+from trl_coverage.compat.stock_trainer import by_name, withdraw_credit
 from trl_coverage.compat.types import REWARDS_KEY, Call, Loss
 from trl_coverage.core.models import ModelOrName, noise_rates
-from trl_coverage.data.types import Row
 from trl_coverage.errors import refuse
 from trl_coverage.objectives.preference import MARGIN_LOSSES, calibrated_loss
 from trl_coverage.prefixes.sharing import share_prefixes
 from trl_coverage.training.callbacks.coverage_meter import CoverageMeter
 from trl_coverage.training.callbacks.precision_recall import add_if_configured
-from trl_coverage.training.callbacks.probe import Probe, target_rewards
+from trl_coverage.training.callbacks.probe import target_rewards
 from trl_coverage.training.callbacks.reward_drift import RewardDriftCallback
 from trl_coverage.training.common.adapters import adapter_loaded
 from trl_coverage.training.common.arguments import default_output_dir, launch_problems, settings_in, wants_sharing
@@ -29,13 +29,13 @@ from trl_coverage.training.common.rows import prepare_pairs, with_standard_rows
 from trl_coverage.training.common.safeguards import Safeguards
 
 from .config import CalDPOConfig, CalibrationSettings, calibrated_loss_in, dpo_problems, weighted_losses
-from .default_loss import DefaultLoss, leaves_the_loss_open, with_default_loss
+from .default_loss import STOCK_DEFAULT, leaves_the_loss_open, trained_plain_dpo, with_default_loss
 from .reference import match_reference_adapter_dtype, reference_problems
 from .reward_columns import RewardCollator, check_rewards
 from .startup import Startup
 
 
-class CalDPOTrainer(Safeguards, DefaultLoss, DPOHooks):
+class CalDPOTrainer(Safeguards, DPOHooks):
     """`DPOTrainer` with the losses `cal_dpo`, `cal_ipo` and `cal_slic`, and a `RewardDriftCallback`.
 
     It takes the same arguments, and `model` may also name a saved adapter. See docs/preferences.md.
@@ -54,7 +54,7 @@ class CalDPOTrainer(Safeguards, DefaultLoss, DPOHooks):
     ) -> None:
         kwargs: Call = by_name(DPOTrainer, more) | named
         args = args or CalDPOConfig(output_dir=default_output_dir(model, "Cal-DPO"))
-        self.chose_its_loss, args = leaves_the_loss_open(args), with_default_loss(args)
+        self._chose_its_loss, args = leaves_the_loss_open(args), with_default_loss(args)
         refuse(dpo_problems(args))
         kwargs = with_standard_rows(kwargs, args)
         self._calibration = settings = settings_in(args, CalibrationSettings)
@@ -72,9 +72,7 @@ class CalDPOTrainer(Safeguards, DefaultLoss, DPOHooks):
         if calibrated:
             cite(self, calibrated)
         if self.reward_columns:
-            self.data_collator: Callable[[list[Row]], Call] = RewardCollator(
-                self.data_collator, self.reward_columns, settings.center_rewards
-            )
+            self.data_collator = RewardCollator(self.data_collator, self.reward_columns, settings.center_rewards)
 
         self._drift = RewardDriftCallback(
             self,
@@ -84,7 +82,7 @@ class CalDPOTrainer(Safeguards, DefaultLoss, DPOHooks):
             patience=settings.drift_patience,
             stop=settings.drift_stop,
         )
-        self.add_callback(Startup(self._probe, settings, explicit_reference=ref_model is not None))
+        self.add_callback(Startup(lambda state: self._drift.probe(state), settings, ref_model is not None))
         if settings.drift_steps != 0:
             self.add_callback(self._drift)
         add_if_configured(self, kwargs.get("eval_dataset"), coverage_meter)
@@ -97,8 +95,12 @@ class CalDPOTrainer(Safeguards, DefaultLoss, DPOHooks):
             self._drift = callback
         super().add_callback(callback)
 
-    def _probe(self, state: TrainerState) -> Probe:
-        return self._drift.probe(state)
+    def before_resuming(self, checkpoint: Path, state: TrainerState) -> None:
+        if self._chose_its_loss and trained_plain_dpo(state):
+            self.args.loss_type = self.loss_types = list(STOCK_DEFAULT)
+            self._chose_its_loss = False
+            withdraw_credit(self)
+            self.accelerator.print(f"{checkpoint} was trained with plain DPO, and goes on with it.")
 
     def before_reference_is_used(self) -> None:
         if wants_sharing(self.args):

@@ -1,10 +1,12 @@
 """Running an SFT objective: what it asks for, the warm-up, the totals and the guards."""
 
 from collections import deque
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 
+from datasets import Dataset
 from torch import Tensor
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.utils import ModelOutput
@@ -13,18 +15,18 @@ from trl_coverage.compat.tempered_head import also_tempered
 from trl_coverage.compat.trainers import SFTTrainer
 from trl_coverage.compat.types import Call
 from trl_coverage.core.ranks import from_every_replica
-from trl_coverage.errors import TrainingError, as_setup_error
+from trl_coverage.errors import SetupError, TrainingError, as_setup_error
 from trl_coverage.objectives.base import Objective, State
 from trl_coverage.objectives.tokens import Tokens
 from trl_coverage.training.callbacks.stored_state import restore, store
 
-from .batches import training_batches
 from .start_model import start_log_probs
 from .weight_totals import WeightTotals
 
 LARGEST_WEIGHT = 1e16  # squared gradients pass the range of float32 soon after
 STARVED_BELOW = 0.01
 STEPS_TO_JUDGE = 10
+ROWS_AT_ONCE = 256
 PLAIN_NLL = Objective(max_token_weight=None)
 
 
@@ -34,7 +36,7 @@ class Reweighting(TrainerCallback):
     def __init__(self, trainer: SFTTrainer, loss_type: str, objective: Objective) -> None:
         self.trainer, self.loss_type, self.objective = trainer, loss_type, objective
         with as_setup_error():
-            finding = objective.prepare(partial(training_batches, trainer, loss_type))
+            finding = objective.prepare(partial(_training_batches, trainer, loss_type))
         if finding:
             trainer.accelerator.print(finding)
         self._start_from({})
@@ -122,3 +124,13 @@ class Reweighting(TrainerCallback):
             f"`{self.loss_type}` kept {recent.kept} of {recent.tokens} supervised tokens over the last "
             f"{len(self._recent)} steps, too few to learn from. {self.objective.remedy_for_starving}"
         )
+
+
+def _training_batches(trainer: SFTTrainer, loss_type: str) -> Iterator[Call]:
+    """Through the trainer's own collator, so that the tokens and labels are exactly those it trains on."""
+    data = trainer.train_dataset
+    if not isinstance(data, Dataset) or "input_ids" not in data.column_names:
+        raise SetupError(f"`{loss_type}` reads all references first, so it needs text data that is not a stream.")
+    for columns in data.iter(ROWS_AT_ONCE):
+        rows = zip(*columns.values(), strict=True)
+        yield trainer.data_collator([dict(zip(columns, row, strict=True)) for row in rows])

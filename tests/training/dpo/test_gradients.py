@@ -4,19 +4,13 @@ import pytest
 from transformers import AutoModelForCausalLM
 from trl import DPOConfig, DPOTrainer
 
-from tests.support import oracle
-from tests.support.data import as_chat, pairs
+from tests.support.data import as_chat
 from tests.support.models import lora, save_tiny_model
-from tests.support.training import assert_same_steps, chunks, dpo, gradients_of, logged
+from tests.support.preferences import REWARDS, ROWS, float64_run
+from tests.support.training import assert_same_steps, dpo, gradients_of, logged
 from trl_coverage import CalDPOConfig
 
-ROWS = pairs(23)  # two steps of eight, then seven
 STOCK = {"trainer": DPOTrainer, "config": DPOConfig}
-REWARDS = {"reward_columns": ["good", "bad"]}
-
-
-def float64_run(folder, **settings):
-    return oracle.train_dpo(folder, chunks(ROWS, 8), 1e-4, **settings)
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,12 @@
-"""What we assume about TRL. An upgrade that breaks an assumption fails here, and not silently in training."""
+"""Our overrides still match the stock methods and are called. If not, a run would silently do without them."""
 
 import inspect
 import re
 from dataclasses import fields
-from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 from transformers import Trainer
 from trl import DPOConfig, DPOTrainer, SFTTrainer
-from trl.trainer import utils as trainer_utils
 
 from tests.support.commands import python
 from tests.support.data import completions, pairs
@@ -19,6 +16,10 @@ from trl_coverage.compat.dpo_trainer import DPOHooks
 from trl_coverage.compat.sft_trainer import SFTHooks
 from trl_coverage.compat.trainer_hooks import TrainerHooks
 from trl_coverage.objectives.first_loss import TRL_LOSSES
+
+
+def parameters(kind, method):
+    return [(name, each.default) for name, each in inspect.signature(getattr(kind, method)).parameters.items()]
 
 
 def overrides(ours, stock):
@@ -33,15 +34,11 @@ def overrides(ours, stock):
 )
 def test_each_override_matches_a_stock_method_and_is_called(tiny, ours, stock, hooks):
     expected, called = overrides(ours, stock), set()
-    assert {name for name, value in (vars(hooks) | vars(TrainerHooks)).items() if inspect.isfunction(value)} <= {
-        "__init__",
-        *expected,
-    }
+    assert {name for name, value in (vars(hooks) | vars(TrainerHooks)).items() if inspect.isfunction(value)} <= expected
     assert not [name for name in expected if getattr(ours, name) is getattr(stock, name)], "hidden by the stock method"
-    for name in expected - {"_run_epoch", "training_step"}:  # these pass all their arguments on
-        assert list(inspect.signature(getattr(ours, name)).parameters) == list(
-            inspect.signature(getattr(stock, name)).parameters
-        )
+    for name in expected - {"_run_epoch"}:  # it passes all its arguments on
+        declaring = Trainer if name == "training_step" else stock  # TRL's takes *args
+        assert parameters(ours, name) == parameters(declaring, name)
 
     def spy(name):
         def method(self, *args, **kwargs):
@@ -57,25 +54,6 @@ def test_each_override_matches_a_stock_method_and_is_called(tiny, ours, stock, h
         sft(tiny, completions(4), trainer=spied, save_strategy="epoch").train()
     assert "self._push_from_checkpoint(" in inspect.getsource(Trainer._save_checkpoint)  # to call it needs the Hub
     assert called == expected - {"_push_from_checkpoint", "push_to_hub"}
-
-
-def test_the_attributes_that_we_set_exist(tiny):
-    stock = dpo(tiny, pairs(2), trainer=DPOTrainer, config=DPOConfig)
-    names = ["_name", "_paper", "_tag_names", "_loss_shifts_labels", "model_accepts_loss_kwargs", "loss_types"]
-    assert [
-        name
-        for name in [*names, "_precompute_model_hash", "_signature_columns", "_precompute_engine"]
-        if not hasattr(stock, name)
-    ] == []
-
-
-def test_the_heads_tile_size_is_read_at_each_call():
-    assert "_CHUNKED_LOGPROB_CHUNK_SIZE," in inspect.getsource(trainer_utils.add_fused_lm_head)
-
-
-def test_deepspeed_keeps_the_backward_functions_that_we_remove():
-    source = Path(find_spec("deepspeed").origin).with_name("runtime").joinpath("zero/parameter_offload.py").read_text()
-    assert re.findall(r'if "(\w+_fn)" not in module.__dict__', source) == ["pre_bwd_fn", "post_bwd_fn"]
 
 
 def test_we_know_every_loss_of_trls():

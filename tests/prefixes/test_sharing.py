@@ -1,55 +1,19 @@
 """Trainers with prefix sharing give the padded path's results, or keep that path and say why."""
 
 import copy
-from collections import Counter
 
 import pytest
 import torch
-from datasets import Dataset
-from hypothesis import given
-from hypothesis import strategies as st
 from peft import PromptTuningConfig
 from transformers import AutoModelForCausalLM
-from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 
-from tests.support.data import completions, pairs
-from tests.support.models import QUIET, lora, make_architecture, make_model, make_tokenizer, save_tiny_model
-from tests.support.training import KillAfter, Killed, assert_same_steps, dpo, gradients_of, logged, sft, weights_of
-from trl_coverage import CoverageSFTConfig, share_prefixes
-from trl_coverage.errors import SetupError
+from tests.support.data import pairs
+from tests.support.models import QUIET, lora, make_architecture, make_model, save_tiny_model
+from tests.support.sharing import ROWS, STOCK_DPO, assert_sharing_changes_nothing, sft_on, tokens_run
+from tests.support.training import assert_same_steps, dpo, gradients_of, sft
+from trl_coverage import share_prefixes
 from trl_coverage.objectives.first_loss import TRL_LOSSES
 from trl_coverage.prefixes.support import ARCHITECTURES
-from trl_coverage.training.sft.prompt_groups import PromptGroupSampler
-
-STOCK_SFT, STOCK_DPO = {"trainer": SFTTrainer, "config": SFTConfig}, {"trainer": DPOTrainer, "config": DPOConfig}
-PROMPTS = ["a long first prompt?", "a long second prompt?", "b?"]
-ROWS = [{"prompt": PROMPTS[at % 3], "completion": row["completion"]} for at, row in enumerate(completions(16))]
-
-
-def tokens_run(model):
-    """A running count of the tokens that the model has embedded, with gradients and without."""
-    counts = Counter()
-    model.get_input_embeddings().register_forward_pre_hook(
-        lambda _, args: counts.update({torch.is_grad_enabled(): args[0].numel()})
-    )
-    return counts
-
-
-def assert_sharing_changes_nothing(build, tolerance=1e-4):
-    """Returns the share of the stock path's tokens that were run."""
-    stock, shared = build(), build()
-    share_prefixes(shared)
-    counts = [tokens_run(trainer.model) for trainer in (stock, shared)]
-    assert_same_steps(gradients_of(shared), gradients_of(stock), tolerance)
-    for key in stock.state.log_history[0].keys() - {"step", "epoch"}:
-        assert logged(shared, key) == pytest.approx(logged(stock, key), rel=10 * tolerance, abs=tolerance), key
-    return counts[1].total() / counts[0].total()
-
-
-def sft_on(model, rows=ROWS, **settings):
-    return lambda: sft(
-        copy.deepcopy(model), rows, processing_class=make_tokenizer(), **STOCK_SFT, **copy.deepcopy(settings)
-    )
 
 
 @pytest.mark.parametrize("model_type", sorted(ARCHITECTURES))
@@ -203,58 +167,3 @@ def test_a_copy_of_a_shared_model_runs_its_own_weights(tiny):
     duplicate, batch = copy.deepcopy(trainer.model), next(iter(trainer.get_train_dataloader()))
     duplicate.lm_head.weight.data.zero_()
     assert duplicate(**batch, fused_lm_head=True).loss.item() == pytest.approx(torch.tensor(46.0).log().item())
-
-
-def grouped(sizes, batch_size):
-    rows = [
-        {"input_ids": [group, 1, copy], "labels": [-100, -100, copy]}
-        for group, size in enumerate(sizes)
-        for copy in range(size)
-    ]
-    return PromptGroupSampler(Dataset.from_list(rows), batch_size, seed=0), [row["input_ids"][0] for row in rows]
-
-
-@given(st.lists(st.integers(1, 20), min_size=1, max_size=12), st.integers(1, 9))
-def test_grouping_visits_every_row_once(sizes, batch_size):
-    sampler, _ = grouped(sizes, batch_size)
-    assert sorted(sampler) == list(range(sum(sizes))) == list(range(len(sampler)))
-
-
-def test_groups_that_can_fill_batches_are_not_split_and_each_epoch_differs():
-    sampler, group_of = grouped([5, 3, 6, 2, 8, 4, 4] * 3, 8)
-    first = list(sampler)
-    assert len({(group_of[row], at // 8) for at, row in enumerate(first)}) == 21
-    assert list(sampler) == first
-    sampler.set_epoch(1)
-    assert list(sampler) != first
-
-
-def test_group_by_prompt_in_training_resumes_within_a_later_epoch(tiny):
-    rows = [{"prompt": f"{at % 4}?", "completion": row["completion"]} for at, row in enumerate(completions(16))]
-
-    def build(**extra):
-        saving = {"save_strategy": "steps", "save_steps": 6, "num_train_epochs": 3, "train_sampling_strategy": "random"}
-        return sft(tiny, rows, group_by_prompt=True, per_device_train_batch_size=4, **saving, **extra)
-
-    whole = build(output_dir="whole")
-    assert all(len(batch["input_ids"][:, 0].unique()) == 1 for batch in whole.get_train_dataloader())
-    whole.train()
-    assert whole.train_sampler.epoch == 2
-    with pytest.raises(Killed):
-        build(callbacks=[KillAfter(6)]).train()
-    resumed = build()
-    resumed.train(resume_from_checkpoint=True)
-    torch.testing.assert_close(weights_of(resumed.model), weights_of(whole.model), rtol=0, atol=0)
-
-
-def test_group_by_prompt_refuses_what_it_cannot_order(tiny):
-    with pytest.raises(SetupError, match="packing"):
-        CoverageSFTConfig(group_by_prompt=True, packing=True)
-    with pytest.raises(SetupError, match="stream"):
-        sft(
-            tiny,
-            Dataset.from_list(ROWS).to_iterable_dataset(),
-            group_by_prompt=True,
-            max_steps=1,
-            train_sampling_strategy="random",
-        )

@@ -7,29 +7,11 @@ from tokenizers.processors import TemplateProcessing
 from trl import SFTConfig, SFTTrainer
 
 from tests.support import oracle
-from tests.support.data import as_chat, completions
+from tests.support.data import as_chat
 from tests.support.models import CHAT_TEMPLATE, lora, make_tokenizer, save_tiny_model
+from tests.support.supervised import ROWS, SETTINGS, TRUNCATION, float64_run
 from tests.support.training import PLAIN, assert_same_steps, chunks, gradients_of, logged, sft
 from trl_coverage import CoverageSFTConfig
-
-ROWS = completions(28)  # three steps of eight, then a short one
-TRUNCATION = {"trunc_fraction": 0.4, "trunc_window": 12}
-SETTINGS = {
-    "nll": {},
-    "truncr": TRUNCATION,
-    "trunc": TRUNCATION,
-    "c_div": {"c_div_alpha": 1.3, "max_token_weight": None},
-    "lambda_pr": {"pr_lambda": 0.1, "pr_gamma": 0.01},
-    "gem": {"gem_beta": 0.6},
-    "gold": {},
-    "tailr": {"tailr_gamma": 0.05},
-    "dft": {},
-}
-
-
-def float64_run(folder, loss_type, sequences=None, **settings):
-    sequences = sequences or [oracle.encode(**row) for row in ROWS]
-    return oracle.train_sft(folder, chunks(sequences, 8), PLAIN["learning_rate"], loss_type, **settings)
 
 
 @pytest.mark.parametrize("layout", [{}, {"padding_free": True}], ids=["padded", "padding_free"])
