@@ -23,7 +23,8 @@ SYSTEM = ("system", "system_prompt", "system_message")
 _SHAREGPT = ("conversations", "conversation")
 _ALPACA = ("instruction", "input", "context", "output", "response", "history")
 _OPENAI = ("preferred_output", "non_preferred_output", "functions")
-_KNOWN = (*TEXT_OR_MESSAGES, *TEMPLATE_INPUTS, *SYSTEM, *_SHAREGPT, *_ALPACA, *_OPENAI)
+# `standard_row` passes every other column through untouched, and of those looks only at `IMAGES`.
+LAYOUT_COLUMNS = (*TEXT_OR_MESSAGES, *TEMPLATE_INPUTS, *SYSTEM, *_SHAREGPT, *_ALPACA, *_OPENAI)
 
 
 def standard_row(row: Row, renamed: Mapping[str, str], where: str, as_chat: bool = False) -> Row:
@@ -73,7 +74,7 @@ def has_turns_in_columns(row: Row) -> bool:
 def _sources(keys: tuple[str, ...], renamed: tuple[tuple[str, str], ...]) -> dict[str, str]:
     sources = {name: required_column(column, keys, "") for name, column in renamed}
     free = [key for key in keys if key not in sources.values()]
-    return {name: source for name in _KNOWN if (source := find_column(name, free, ""))} | sources
+    return {name: source for name in LAYOUT_COLUMNS if (source := find_column(name, free, ""))} | sources
 
 
 def _unpack_openai(row: Row, where: str) -> None:
