@@ -50,32 +50,18 @@ class SampleIndex:
     def add(self, samples: Iterable[tuple[str, Sample]], replace: bool = False) -> None:
         """Each comes with its prompt's id. By default the first of its kind stays."""
         rows = ((prompt_id, each.temperature, each.sample_index, _packed(each)) for prompt_id, each in samples)
+        conflict = "REPLACE" if replace else "IGNORE"
         with self._writing():
-            self._db.executemany(
-                f"INSERT OR {'REPLACE' if replace else 'IGNORE'} INTO samples VALUES (?, ?, ?, ?)", rows
-            )
+            self._db.executemany(f"INSERT OR {conflict} INTO samples VALUES (?, ?, ?, ?)", rows)
 
     def add_in_any_order(self, samples: Iterable[LooseSample]) -> str | None:
         """Numbers them from 0: by the numbers that they have, and else by a shuffle of their texts.
 
         Returns a prompt for which a store's number names two samples.
         """
-        rows = (
-            (
-                prompt_id,
-                s.temperature,
-                number,
-                stored,
-                len(s.statistics),
-                s.statistics.get("reshape_top_k"),
-                _digest(s.text),
-                _packed(s),
-            )
-            for prompt_id, s, number, stored in samples
-        )
         with self._writing():
             self._db.execute("CREATE TABLE loose (prompt, temperature, given, stored, measured, top_k, text, record)")
-            self._db.executemany("INSERT INTO loose VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+            self._db.executemany("INSERT INTO loose VALUES (?, ?, ?, ?, ?, ?, ?, ?)", map(_loose_row, samples))
             clash = self._db.execute(_CLASHING).fetchone()
             for statement in (_REDRAWN, _NUMBERED, "DROP TABLE loose"):
                 self._db.execute(statement)
@@ -92,8 +78,9 @@ class SampleIndex:
         return [n for n in range(count) if n not in have] if have else range(count)
 
     def read(self, prompt_id: str, temperature: float, start: int, end: int) -> list[Sample]:
-        rows = self._select("n, record", prompt_id, temperature, start, end)
-        return [Sample(temperature=temperature, sample_index=n, **json.loads(record)) for n, record in rows]
+        rows = dict(self._select("n, record", prompt_id, temperature, start, end))
+        records = zip(rows, json.loads(f"[{','.join(rows.values())}]"), strict=True)  # in one call, which is faster
+        return [Sample(temperature=temperature, sample_index=n, **record) for n, record in records]
 
     def close(self) -> None:
         self._db.close()
@@ -111,6 +98,12 @@ class SampleIndex:
             if error.sqlite_errorcode not in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE):
                 raise
             raise OSError(errno.ENOSPC, f"A temporary file could not be written, in TMPDIR ({error})") from error
+
+
+def _loose_row(loose: LooseSample) -> tuple[object, ...]:
+    prompt_id, sample, number, stored = loose
+    measured, top_k = len(sample.statistics), sample.statistics.get("reshape_top_k")
+    return prompt_id, sample.temperature, number, stored, measured, top_k, _digest(sample.text), _packed(sample)
 
 
 def _packed(sample: Sample) -> str:

@@ -12,6 +12,8 @@ from trl_coverage.data.prompts import Prompt
 from .params import SamplingParams
 
 UNKNOWN_TEMPERATURE = -1.0  # of samples that were saved without one
+_PLACE = {"prompt_index", "temperature", "sample_index"}
+_ABSENT: tuple[object, ...] = (None, [], {})
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,7 @@ class Sample:
 
     def contents(self) -> dict[str, object]:
         """The fields that it has, but for those that say which sample it is."""
-        place = ("prompt_index", "temperature", "sample_index")
-        return {name: value for name, value in vars(self).items() if name not in place and value not in (None, [], {})}
+        return {name: value for name, value in vars(self).items() if name not in _PLACE and value not in _ABSENT}
 
 
 class Sampler(Protocol):

@@ -4,12 +4,10 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from trl_coverage.data.prompts import ANSWER_COLUMNS, fingerprint
+from trl_coverage.data.types import Row
 from trl_coverage.errors import SetupError
-
-from .layouts import Row
 
 _VERDICTS = ("exact_match", "em", "acc", "math_verify", "pass@1", "pass_at_1")
 _OF_AN_ANSWER = re.compile("exact_match|em$|acc$|f1|math_verify|bypass")
@@ -18,7 +16,7 @@ _MATHS = re.compile(r"####|\\boxed|\A[\s$-]*\d[\d,.]*\s*\Z")
 _OUR_COLUMNS = {"text", "correct", "temperature", "messages", "completion", "references", *ANSWER_COLUMNS}
 
 
-def is_logged(row: Mapping[str, Any]) -> bool:
+def is_logged(row: Row) -> bool:
     return "resps" in row and "arguments" in row
 
 
@@ -32,10 +30,8 @@ class HarnessLog:
 
     def samples_in(self, row: Row, where: str) -> Iterator[Row]:
         prompt, settings, texts = _generation(row, where)
-        key, verdict = (
-            fingerprint([row.get("doc_id"), prompt, settings, texts]),
-            _verdict(row) if len(texts) == 1 else None,
-        )
+        key = fingerprint([row.get("doc_id"), prompt, settings, texts])
+        verdict = _verdict(row) if len(texts) == 1 else None
         self.is_graded &= verdict is not None and self._verdicts.setdefault(key, verdict) == verdict
         filters = self._seen.setdefault(key, Counter())
         copies, name = max(filters.values(), default=0), str(row.get("filter"))
@@ -48,7 +44,7 @@ class HarnessLog:
             yield from (columns | {"text": text} for text in texts)
 
 
-def _generation(row: Row, where: str) -> tuple[object, Mapping[str, Any], list[object]]:
+def _generation(row: Row, where: str) -> tuple[object, Row, list[object]]:
     arguments = row["arguments"]
     try:
         if isinstance(arguments, Mapping):
@@ -56,14 +52,14 @@ def _generation(row: Row, where: str) -> tuple[object, Mapping[str, Any], list[o
         ((prompt, settings, *_),), (texts,) = arguments, row["resps"]
         if isinstance(prompt, list) and isinstance(prompt[0], str):  # the messages for a chat API
             prompt = json.loads(prompt[0])
-        if isinstance(settings, Mapping):
+        if isinstance(settings, dict):
             return prompt, settings, texts if isinstance(texts, list) else [texts]
     except (LookupError, TypeError, ValueError):
         pass
     raise SetupError(f"{where}: only a `generate_until` task logs samples. This row holds likelihoods, or is damaged.")
 
 
-def _temperature(settings: Mapping[str, Any]) -> object:
+def _temperature(settings: Row) -> object:
     """Backends differ on a temperature without `do_sample`."""
     if settings.get("do_sample") is False:
         return None if settings.get("temperature") else 0

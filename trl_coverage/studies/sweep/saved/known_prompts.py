@@ -1,17 +1,17 @@
 """Finding the prompt that a saved sample answers, by its text or by a name such as `task_id`."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 from trl_coverage.data.names import find_column
 from trl_coverage.data.prompts import Prompt
+from trl_coverage.data.types import Row
 from trl_coverage.errors import SetupError
 
 NAMES = ("custom_id", "task_id", "prompt_id", "question_id", "id")
 
 
-def names_in(row: Mapping[str, Any]) -> Iterator[str]:
+def names_in(row: Row) -> Iterator[str]:
     return (str(row[key]).strip() for name in NAMES if (key := find_column(name, row)) and row[key] not in (None, ""))
 
 
@@ -19,7 +19,7 @@ class KnownPrompts:
     def __init__(self, prompts: Iterable[Prompt], source: str) -> None:
         self.source, self.by_id = source, {prompt.id: prompt for prompt in prompts}
         self._by_text: dict[str, set[str]] = defaultdict(set)
-        self._by_name: dict[str, dict[str, Mapping[str, Any]]] = defaultdict(dict)
+        self._by_name: dict[str, dict[str, Row]] = defaultdict(dict)
         for prompt in self.by_id.values():
             if text := _bare_text(prompt):
                 self._by_text[text].add(prompt.id)
@@ -32,14 +32,14 @@ class KnownPrompts:
         if prompt.id in self.by_id:
             return self.by_id[prompt.id]
         row = prompt.rows[0]
-        doc = row["doc"] if isinstance(row.get("doc"), Mapping) else {}
+        doc = row["doc"] if isinstance(row.get("doc"), dict) else {}
         for texts in ([_bare_text(prompt)], [value for value in doc.values() if isinstance(value, str)]):
             if len(found := {each for text in texts for each in self._by_text.get(text, ())}) == 1:
                 return self.by_id[found.pop()]
         named = self.named(doc, prompt.where)
         return named and named[0]
 
-    def named(self, row: Mapping[str, Any], where: str) -> tuple[Prompt, Mapping[str, Any]] | None:
+    def named(self, row: Row, where: str) -> tuple[Prompt, Row] | None:
         """The prompt, and its row of that name."""
         name = next(names_in(row), "")
         if len(found := self._by_name.get(name, {})) > 1:

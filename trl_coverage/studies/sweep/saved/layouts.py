@@ -1,15 +1,14 @@
 """Samples as other programs save them, as rows of one sample each under our column names."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from trl_coverage.data.lists import as_list
 from trl_coverage.data.names import columns_of, find_column, plain_name
 from trl_coverage.data.turns import is_conversation
+from trl_coverage.data.types import Row
 from trl_coverage.errors import SetupError
 from trl_coverage.sampling.replies import is_broken_off, reply_in
 
-Row = dict[str, Any]
 BROKEN_OFF: Row = {"text": "", "finish_reason": "error"}
 
 _ONE_TEXT = ("generation", "generated_text", "response", "output")
@@ -17,7 +16,7 @@ _SEVERAL_TEXTS = ("generations", "responses", "outputs", "completions", "texts",
 _PER_SAMPLE = ("correct", "finish_reason", "rating")
 
 
-def is_request(row: Mapping[str, Any]) -> bool:
+def is_request(row: Row) -> bool:
     """A line of a batch job's input."""
     return "custom_id" in row and isinstance(row.get("body"), Mapping) and "response" not in row
 
@@ -64,15 +63,11 @@ def _text_column(row: Row, where: str, taken: Mapping[str, str]) -> str:
     )
 
 
-def _of_list(row: Row, texts: list[Any], where: str, rating: str) -> Iterator[Row]:
+def _of_list(row: Row, texts: list[object], where: str, rating: str) -> Iterator[Row]:
     columns = [column for name in (*_PER_SAMPLE, rating) if (column := find_column(name, row, where))]
     # One verdict for several samples could mean that any passed, or that all did.
-    listed = [
-        each
-        for each in columns
-        if isinstance(row[each], list) or (plain_name(each) == "correct" and row[each] is not None)
-    ]
-    lists = {column: as_list(row[column], where) for column in listed}
+    verdicts = [each for each in columns if plain_name(each) == "correct" and row[each] is not None]
+    lists = {each: as_list(row[each], where) for each in columns if isinstance(row[each], list) or each in verdicts}
     if uneven := next((column for column, values in lists.items() if len(values) != len(texts)), None):
         raise SetupError(f"{where}: `{uneven}` must be a list with a value for each of the {len(texts)} samples.")
     for at, text in enumerate(texts):
@@ -84,12 +79,8 @@ def _of_batch(row: Row, where: str) -> Iterator[Row]:
     others = {name: value for name, value in row.items() if name not in ("id", "response", "error")}
     response = row["response"] if isinstance(row.get("response"), Mapping) else {}
     body = response.get("body", response)
-    if (
-        row.get("error")
-        or response.get("status_code", 200) != 200
-        or not isinstance(body, Mapping)
-        or body.get("error")
-    ):
+    has_failed = row.get("error") or response.get("status_code", 200) != 200
+    if has_failed or not isinstance(body, Mapping) or body.get("error"):
         yield others | BROKEN_OFF
     elif not isinstance(body.get("choices"), list):
         raise SetupError(f"{where}: its `response` has no `choices`, as a completion or a chat completion has.")
@@ -97,8 +88,10 @@ def _of_batch(row: Row, where: str) -> Iterator[Row]:
         yield from (others | _of_choice(choice) for choice in body["choices"])
 
 
-def _of_item(item: Any) -> Row:
+def _of_item(item: object) -> Row:
     """A sample may be saved as text, as the assistant's message or as a server's choice."""
+    if isinstance(item, str):
+        return {"text": item}
     item = item[-1] if is_conversation(item) else item
     if isinstance(item, Mapping) and item.get("role") == "assistant":
         return {"text": item.get("content") or ""}

@@ -25,10 +25,8 @@ FEATURES_FILE = "features.jsonl"
 
 def add_features(config: SweepConfig, contents: Contents, prompts: list[Prompt], index: SampleIndex) -> None:
     """Into `index`, and into a samples file that needs no model the next time."""
-    model, drawn = (
-        SavedModel(config.model_name_or_path or "", config, PartialState()),
-        Provenance.in_header(contents.settings),
-    )
+    model = SavedModel(config.model_name_or_path or "", config, PartialState())
+    drawn = Provenance.in_header(contents.settings)
     target = (drawn if drawn and not config.prompt_format else with_format(config, prompts, model)).prompt_format
     typed, seen = {each.id: each for each in prompts}, {each.id: in_format(each, target) for each in prompts}
     forcing = TeacherForcing(model.loaded, model.tokenizer, config.reshape_top_k)

@@ -2,19 +2,22 @@
 
 import json
 import math
+import pickle
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from trl_coverage.core.limits import MOST_SAMPLES, MOST_TEMPERATURES
 from trl_coverage.data.files import read_rows
+from trl_coverage.data.layouts import IMAGES, LAYOUT_COLUMNS
 from trl_coverage.data.names import find_column, plain_name
 from trl_coverage.data.prompts import ANSWER_COLUMNS, Prompt, gather_prompts, read_prompt
 from trl_coverage.data.sources import name_of
-from trl_coverage.data.types import PlacedRow, Rows
+from trl_coverage.data.types import JsonObject, PlacedRow, Row, Rows
 from trl_coverage.errors import SetupError
 from trl_coverage.sampling.index import LooseSample, SampleIndex
 from trl_coverage.sampling.replies import is_broken_off
@@ -26,22 +29,16 @@ from trl_coverage.studies.sweep.config import SweepConfig
 
 from .finding_files import files_of_samples
 from .harness import HarnessLog, is_logged
-from .known_prompts import KnownPrompts, names_in
-from .layouts import Row, is_request, request_as_prompt, samples_in
+from .known_prompts import NAMES, KnownPrompts, names_in
+from .layouts import is_request, request_as_prompt, samples_in
 
 _WORDS = {"true": True, "yes": True, "false": False, "no": False, "": None, "null": None, "none": None}
-_SAMPLE_COLUMNS = (
-    "temperature",
-    "text",
-    "correct",
-    "token_ids",
-    "finish_reason",
-    "logprob",
-    "sample_index",
-    "statistics",
-)
+_SAMPLE_COLUMNS = [each.name for each in fields(Sample) if each.name not in ("prompt_index", "rating")]
 _REFERENCE_COLUMNS = ("completion", "chosen", "references", "clusters", *ANSWER_COLUMNS)
 _OUR_ID = re.compile("[0-9a-f]{20}")
+_MODEL_NAME = re.compile(r"[\w./:@+-]*\w", re.ASCII)
+_AS_TEXT = json.JSONEncoder(sort_keys=True, default=str)
+_MOST_REMEMBERED = 20_000  # prompts, or else a column of references could make it one for each row
 
 
 @dataclass
@@ -49,7 +46,7 @@ class Contents:
     files: list[Path]
     prompts: dict[str, Prompt] = field(default_factory=dict)
     counts: Counter[tuple[str, float]] = field(default_factory=Counter)
-    settings: dict[str, Any] = field(default_factory=dict)  # from a store's header
+    settings: JsonObject = field(default_factory=dict)  # from a store's header
     rows: int = 0
     stored: int = 0  # rows of a store of ours
     graded: int = 0  # rows with a `correct` column
@@ -86,8 +83,14 @@ def index_samples_file(config: SweepConfig, index: SampleIndex) -> Contents:
         contents.graded, contents.is_regraded = 0, True
     if reader.known is None:
         for prompt_id, rows in reader.prompt_rows.items():
-            contents.prompts[prompt_id].rows = sorted(rows.values(), key=_precedence)
+            contents.prompts[prompt_id].rows = [row for _, row in sorted(rows.values(), key=lambda each: each[0])]
     return contents
+
+
+class _Columns(NamedTuple):
+    of_sample: dict[str, str]  # by our names for them
+    of_prompt: list[str]  # rows that agree in these have one prompt
+    others: list[str]  # which only a verifier reads
 
 
 class _Reader:
@@ -99,34 +102,42 @@ class _Reader:
         self.requests = KnownPrompts(_prompts_of(read_rows(asking), {}), name_of(asking)) if asking else None
         self.known = _evaluation_prompts(config)
         # For each prompt, one row for each distinct set of references.
-        self.prompt_rows: dict[str, dict[str, Row]] = {}
+        self.prompt_rows: dict[str, dict[str, tuple[tuple[int, str], Row]]] = defaultdict(dict)
         self._temperatures: dict[float, str] = {}  # with the first row of each
+        self._models: set[str] = set()
+        # Most rows repeat an earlier one's header and prompt, and reading those is most of the work.
+        self._columns: dict[tuple[str, ...], _Columns] = {}
+        self._prompts: dict[bytes, tuple[Prompt | None, object]] = {}
 
     def records(self) -> Iterator[LooseSample]:
         config, contents = self.config, self.contents
         for where, row in self._rows():
-            columns = {name: source for name in _SAMPLE_COLUMNS if (source := find_column(name, row, where))}
-            sample = {name: row[source] for name, source in columns.items()}
-            others = {key: value for key, value in row.items() if key not in columns.values()}
+            if (columns := self._columns.get(header := tuple(row))) is None:
+                columns = self._columns[header] = self._columns_in(row, where)
+            sample = {name: row[own] for name, own in columns.of_sample.items()}
             number = _number(sample.pop("sample_index", None))
-            stored = math.isfinite(number) and bool(_OUR_ID.fullmatch(str(others.get("prompt_id"))))
-            prompt, temperature = self._prompt_of(others, where, stored)
+            stored = math.isfinite(number) and bool(_OUR_ID.fullmatch(str(row.get("prompt_id"))))
+            if (key := pickle.dumps((header, stored, [row[name] for name in columns.of_prompt]))) not in self._prompts:
+                if len(self._prompts) == _MOST_REMEMBERED:
+                    self._prompts.clear()
+                rest = {name: value for name, value in row.items() if name not in columns.of_sample.values()}
+                self._prompts[key] = self._prompt_of(rest, where, stored)
+            prompt, temperature = self._prompts[key]
             if prompt is None:
                 contents.strangers += 1
                 continue
-            if not sample.get("finish_reason") and not (
-                stored and "finish_reason" in sample and "correct" not in sample
-            ):
+            if not sample.get("finish_reason") and (not stored or "correct" in sample):
                 sample.pop("finish_reason", None)  # not known, whereas in a store the server gave none
-            if is_broken_off(sample.get("finish_reason", "unsaid")):
+            if "finish_reason" in sample and is_broken_off(sample["finish_reason"]):
                 contents.broken_off[prompt.id] += 1
                 continue
             record = _checked({"temperature": temperature} | sample, where)
-            self._note_temperature(record["temperature"], where)
+            if record["temperature"] not in self._temperatures:
+                self._note_temperature(record["temperature"], where)
             reshaped = SIGNAL in record.get("statistics", {})
             if config.reshape is not False and (reshaped or config.model_name_or_path or config.rating_column):
                 record["rating"] = _rating(row.get(find_column(config.rating_column or "rating", row) or ""), where)
-            self._note_prompt(prompt)
+            self._note_prompt(prompt, {name: row[name] for name in columns.others})
             contents.rows += 1
             contents.stored += stored
             contents.graded += "correct" in record
@@ -144,11 +155,22 @@ class _Reader:
                 self._note_header(row, where)
             else:
                 samples = self.harness.samples_in(row, where) if is_logged(row) else samples_in(row, where, taken)
-                yield from (PlacedRow(where, sample) for sample in samples)
+                for sample in samples:
+                    yield PlacedRow(where, sample)
+
+    def _columns_in(self, row: Row, where: str) -> _Columns:
+        of_sample = {name: own for name in _SAMPLE_COLUMNS if (own := find_column(name, row, where))}
+        names = ["prompt_id"] if "prompt" in row else NAMES
+        read = {*LAYOUT_COLUMNS, *IMAGES, *_REFERENCE_COLUMNS, *names, "doc", *map(plain_name, self.renamed.values())}
+        rest = [name for name in row if name not in of_sample.values()]
+        of_prompt = [name for name in rest if plain_name(name) in read]
+        return _Columns(of_sample, of_prompt, [name for name in rest if name not in of_prompt])
 
     def _prompt_of(self, row: Row, where: str, stored: bool) -> tuple[Prompt | None, object]:
         """With the temperature that a batch job asked for. None for a stored prompt that is no longer wanted."""
         renamed = {name: column for name, column in self.renamed.items() if find_column(column, row)}
+        if (system := find_column("system", row, where)) and _MODEL_NAME.fullmatch(str(row[system] or "")):
+            self._note_model(str(row.pop(system)), where)
         has_prompt = any(find_column(renamed.get(name, name), row, where) for name in ("prompt", "messages", "chosen"))
         name, temperature = None if has_prompt else next(names_in(row), None), None
         stored_id = row.pop("prompt_id") if stored else ""
@@ -173,18 +195,26 @@ class _Reader:
             raise SetupError(f"{where}: its prompt is not in {self.known.source}.")
         return known, temperature
 
-    def _note_prompt(self, prompt: Prompt) -> None:
+    def _note_prompt(self, prompt: Prompt, others: Row) -> None:
         if prompt.id not in self.contents.prompts:
             self.contents.prompts[prompt.id] = replace(prompt) if self.known is None else prompt
         if self.known is None:
-            row, rows = prompt.rows[0], self.prompt_rows.setdefault(prompt.id, {})
-            key = repr([row.get(name) for name in _REFERENCE_COLUMNS])
-            if rows.setdefault(key, row) != row:
-                rows[key] = min(rows[key], row, key=_precedence)
+            row, rows = prompt.rows[0] | others, self.prompt_rows[prompt.id]
+            best = rows.get(key := repr([row.get(name) for name in _REFERENCE_COLUMNS]))
+            if best is None or (best[1] != row and _precedence(row) < best[0]):
+                rows[key] = _precedence(row), row
+
+    def _note_model(self, name: str, where: str) -> None:
+        self._models.add(name)
+        if len(self._models) > 1:
+            raise SetupError(
+                f"{where}: `system` names several models, {sorted(self._models)}. Give each one's samples a file of "
+                "their own. If these are system prompts, call the column `system_prompt`."
+            )
 
     def _note_temperature(self, temperature: float, where: str) -> None:
         seen = self._temperatures
-        seen.setdefault(temperature, where)
+        seen[temperature] = where
         if len(seen) > MOST_TEMPERATURES:
             raise SetupError(f"{where}: the limit is {MOST_TEMPERATURES} temperatures.")
         if UNKNOWN_TEMPERATURE in seen and (len(seen) > 1 or len(self.config.temperatures or ()) > 1):
@@ -217,19 +247,18 @@ def _holds_requests(path: Path) -> bool:
 
 def _precedence(row: Row) -> tuple[int, str]:
     """A verifier gets the columns of a prompt's first row: the fullest, wherever it stood."""
-    return -sum(value is not None and value != "" for value in row.values()), json.dumps(
-        row, sort_keys=True, default=str
-    )
+    filled = sum(value is not None and value != "" for value in row.values())
+    return -filled, _AS_TEXT.encode(row)
 
 
-def _checked(sample: dict[str, Any], where: str) -> dict[str, Any]:
+def _checked(sample: Row, where: str) -> Row:
     if not isinstance(sample.get("text"), str):
         raise SetupError(f"{where}: a sample needs its `text`; got {sample.get('text')!r:.60}.")
     given = sample["temperature"]
-    if given is None or str(given).strip().lower() in ("", "nan"):
+    if 0 <= (temperature := _number(given)) < math.inf:
+        sample["temperature"] = temperature
+    elif given is None or str(given).strip().lower() in ("", "nan"):
         sample["temperature"] = UNKNOWN_TEMPERATURE
-    elif 0 <= _number(given) < math.inf:
-        sample["temperature"] = _number(given)
     else:
         raise SetupError(
             f"{where}: a sample needs its `temperature`, a number of at least 0 such as 0.7; got {given!r:.60}."
@@ -250,7 +279,7 @@ def _checked(sample: dict[str, Any], where: str) -> dict[str, Any]:
     return sample
 
 
-def _rating(value: Any, where: str) -> float | None:
+def _rating(value: object, where: str) -> float | None:
     if value is None or (isinstance(value, float) and math.isnan(value)) or not str(value).strip():
         return None
     if not math.isfinite(_number(value)):
@@ -258,8 +287,8 @@ def _rating(value: Any, where: str) -> float | None:
     return _number(value)
 
 
-def _number(value: Any) -> float:
+def _number(value: object) -> float:
     try:
-        return float(value)
-    except (TypeError, ValueError):
+        return float(value) if isinstance(value, str | int | float | Decimal) else math.nan
+    except ValueError:
         return math.nan

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 
 from trl_coverage.data.prompts import Prompt, at_most
 from trl_coverage.errors import SetupError, refuse
@@ -51,12 +52,9 @@ class SavedSource:
         return VerifierScorer(None, config.verifier_threshold)
 
     def design(self, prompts: list[Prompt]) -> Design:
-        design, total = (
-            _design_for(self.contents, prompts, self.temperatures, self.config),
-            self.contents.counts.total(),
-        )
+        design = _design_for(self.contents, prompts, self.temperatures, self.config)
         refuse(self.config.budget_problems(design.budget, len(self.temperatures)))
-        total += self.contents.strangers
+        total = self.contents.counts.total() + self.contents.strangers
         if unused := total - len(prompts) * len(self.temperatures) * design.samples_per_prompt:
             self.notes.append(
                 f"{unused} of {total} samples are unused: {len(prompts)} prompts count, with "
@@ -68,9 +66,8 @@ class SavedSource:
         config, contents = self.config, self.contents
         if config.model_name_or_path:
             add_features(config, contents, prompts, self.index)
-        count = (
-            design.samples_per_prompt if design and contents.is_store else config.num_samples or contents.counts.total()
-        )
+        most = config.num_samples or contents.counts.total()
+        count = design.samples_per_prompt if design and contents.is_store else most
         carried = Statistics(reshape=self.reshape)
         return Samples(self.index, self.temperatures, count, carried, Provenance.in_header(contents.settings))
 
@@ -104,11 +101,8 @@ def _not_broken_off(contents: Contents, temperatures: list[float], needed: int) 
 
 def _design_for(contents: Contents, prompts: list[Prompt], temperatures: list[float], config: SweepConfig) -> Design:
     """Blocks where the prompts are few and the file has the samples for them, as a sweep's own store does."""
-    have, at, poorest = min(
-        ((contents.counts[prompt.id, t], t, prompt) for prompt in prompts for t in temperatures),
-        key=lambda cell: cell[0],
-    )
-    blocks = config.num_blocks
+    poorest, at = min(product(prompts, temperatures), key=lambda cell: contents.counts[cell[0].id, cell[1]])
+    have, blocks = contents.counts[poorest.id, at], config.num_blocks
     if blocks is None:
         blocks = default_blocks(len(prompts))
         drawn_in_blocks = contents.is_store and blocks and have % (2 * blocks) == 0
