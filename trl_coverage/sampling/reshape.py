@@ -67,15 +67,8 @@ def token_table(logits: Tensor, temperatures: Tensor) -> Tensor:
     second = p.scatter(1, first, 0).amax(dim=1, keepdim=True)
     hellinger = torch.linalg.vector_norm(p.sqrt_().sub_(q.sqrt_()), dim=1, keepdim=True) / math.sqrt(2)
     divergences = [z_under_p * (1 - 1 / t) + log_ratio, z_under_q * (1 / t - 1) - log_ratio, js]
-    columns = [
-        *widths,
-        retained,
-        *(each.clamp(min=0) for each in divergences),
-        tv,
-        l2,
-        hellinger,
-        1 / q_sum - 1 / p_sum,
-    ]
+    distances = [*(each.clamp(min=0) for each in divergences), tv, l2, hellinger]
+    columns = [*widths, retained, *distances, 1 / q_sum - 1 / p_sum]
     return torch.cat([*columns, p_entropy, 1 / p_sum - second, top + p_sum.log()], dim=1)
 
 
@@ -137,11 +130,6 @@ def per_response(table: NDArray | Sequence[NDArray], text: str) -> dict[str, flo
     features, (entropy, margin, log_p) = table[:, : len(FEATURES)], table[:, len(FEATURES) :].mean(axis=0)
     aggregates = np.vstack([features.mean(axis=0), np.percentile(features, [50, 10, 90, 100], axis=0)])
     data = text.encode(errors="backslashreplace")  # gzip's header is left out below: it would swamp a short text
-    baselines = (
-        math.exp(min(-log_p, 700)),
-        entropy,
-        margin,
-        len(zlib.compress(data, 9, wbits=-15)) / len(data) if data else 1,
-    )
-    values = [*aggregates.T.ravel(), *baselines]
+    gzip_ratio = len(zlib.compress(data, 9, wbits=-15)) / len(data) if data else 1
+    values = [*aggregates.T.ravel(), math.exp(min(-log_p, 700)), entropy, margin, gzip_ratio]
     return {name: float(f"{value:.6g}") for name, value in zip(PER_RESPONSE, values, strict=True)}

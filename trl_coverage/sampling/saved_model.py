@@ -105,9 +105,8 @@ class SavedModelSampler:
 
     def draw(self, requests: Sequence[Request]) -> Iterator[list[Sample]]:
         model, ranks = self.model, PartialState()
-        model.check(
-            [*{each.prompt_index: each.prompt for each in requests}.values()], requests[0].params.max_new_tokens
-        )
+        prompts = {each.prompt_index: each.prompt for each in requests}
+        model.check([*prompts.values()], max(each.params.max_new_tokens for each in requests))
         share = Share(ranks.process_index, ranks.num_processes, self.batch_size)
         return LocalSampler(model.loaded, model.tokenizer, self.batch_size, self.statistics, share).draw(requests)
 

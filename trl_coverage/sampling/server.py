@@ -9,8 +9,9 @@ from itertools import islice
 from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
-from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
+
+import openai
 
 from trl_coverage.core.secrets import public_url
 from trl_coverage.data.prompts import Prompt
@@ -22,9 +23,6 @@ from .replies import Reply, reply_in
 from .spelling import first_stop
 from .store import add_setting, stored_in
 from .types import Request, Sample, ServedIdentity
-
-if TYPE_CHECKING:
-    from openai import OpenAI
 
 KEY_VARIABLE = "TRL_COVERAGE_API_KEY"  # not OPENAI_API_KEY, which must not reach whatever host a recipe names
 RETRIES, TIMEOUT, LISTING_TIMEOUT, FIRST_PAUSE = 6, 1800, 30, 0.05
@@ -59,8 +57,6 @@ class ServerSampler:
         return ServedIdentity(self.model, self.root)
 
     def draw(self, requests: Sequence[Request]) -> Iterator[list[Sample]]:
-        import openai
-
         with self._client() as client:
             try:
                 for batch in self._draw(client, ((each, n) for each in requests for n in each.sample_indices)):
@@ -78,9 +74,7 @@ class ServerSampler:
                     f"{self._quoted(str(error))}.{hint} {_CARRIES_ON}"
                 ) from None
 
-    def _client(self) -> "OpenAI":
-        import openai
-
+    def _client(self) -> openai.OpenAI:
         headers: dict[str, str | openai.Omit] = dict.fromkeys(("OpenAI-Organization", "OpenAI-Project"), openai.omit)
         headers |= {"Authorization": f"Basic {self._basic}"} if self._basic else {}
         return openai.OpenAI(
@@ -91,10 +85,8 @@ class ServerSampler:
             default_headers=headers,  # type: ignore[arg-type]
         )
 
-    def _reported_root(self, client: "OpenAI") -> str | None:
+    def _reported_root(self, client: openai.OpenAI) -> str | None:
         """The weights behind the model's name, if the server says."""
-        import openai
-
         try:
             models = client.get(
                 "/models", cast_to=dict[str, list], options={"max_retries": 1, "timeout": LISTING_TIMEOUT}
@@ -111,9 +103,7 @@ class ServerSampler:
             text = text.replace(secret, "***")
         return repr(text[:500])
 
-    def _draw(self, client: "OpenAI", requests: Iterator[tuple[Request, int]]) -> Iterator[list[Sample]]:
-        import openai
-
+    def _draw(self, client: openai.OpenAI, requests: Iterator[tuple[Request, int]]) -> Iterator[list[Sample]]:
         first = next(requests)
         try:
             yield [self._ask(client, *first)]
@@ -122,7 +112,7 @@ class ServerSampler:
             yield [self._ask(client, *first)]
         yield from self._ask_all(client, requests)
 
-    def _ask_all(self, client: "OpenAI", requests: Iterator[tuple[Request, int]]) -> Iterator[list[Sample]]:
+    def _ask_all(self, client: openai.OpenAI, requests: Iterator[tuple[Request, int]]) -> Iterator[list[Sample]]:
         """After a failure, what is already under way is still collected."""
         ended, running, failure = SimpleQueue[Sample | Exception](), 0, None
 
@@ -145,10 +135,10 @@ class ServerSampler:
         if failure:
             raise failure
 
-    def _ask(self, client: "OpenAI", request: Request, sample_index: int) -> Sample:
+    def _ask(self, client: openai.OpenAI, request: Request, sample_index: int) -> Sample:
         prompt, params, is_text = request.prompt, request.params, isinstance(request.prompt.content, str)
         body = {"model": self.model, "n": 1, "seed": int(request.stream(sample_index).integers(2**31))}
-        body |= self._parameters(params) | ({"prompt": prompt.content} if is_text else _conversation(prompt))
+        body |= self._parameters(params) | _prompt_fields(prompt)
         reply = self._whole_reply(client, "/completions" if is_text else "/chat/completions", body, prompt.where)
         end = first_stop(reply.text, params.stop)  # some servers keep the stop string
         return Sample(
@@ -159,7 +149,7 @@ class ServerSampler:
             finish_reason=reply.finish_reason if end is None else "stop",
         )
 
-    def _whole_reply(self, client: "OpenAI", path: str, body: dict[str, object], where: str) -> Reply:
+    def _whole_reply(self, client: openai.OpenAI, path: str, body: dict[str, object], where: str) -> Reply:
         """The client retries a failed request, but one that is aborted comes back with status 200."""
         for tries in range(1 + RETRIES):
             time.sleep(tries and FIRST_PAUSE * 2 ** (tries - 1))
@@ -184,7 +174,9 @@ class ServerSampler:
         return {**{name: given[name] for name in _OPENAI_FIELDS if name in given}, "generation_config": config}
 
 
-def _conversation(prompt: Prompt) -> dict[str, object]:
+def _prompt_fields(prompt: Prompt) -> dict[str, object]:
+    if isinstance(prompt.content, str):
+        return {"prompt": prompt.content}
     template, fields = dict(prompt.template_kwargs), dict[str, object](messages=with_arguments_as_text(prompt.content))
     if "tools" in template:  # shown to the model, but a call stays in the text
         fields |= {"tools": template.pop("tools"), "tool_choice": "none"}

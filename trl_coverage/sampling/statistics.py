@@ -34,8 +34,8 @@ class Statistics:
     def problems(self) -> Iterator[str]:
         if self.reshape_top_k is not None:
             yield from count_problems("reshape_top_k", self.reshape_top_k, 2, ", or None for the whole vocabulary")
-        if self.reshape_top_k is not None and not self.reshape:
-            yield "`reshape_top_k` needs `reshape: true`."
+            if not self.reshape:
+                yield "`reshape_top_k` needs `reshape: true`."
 
     def are_in(self, sample: Sample) -> bool:
         """Whether a stored sample holds what was asked for."""

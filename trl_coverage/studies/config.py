@@ -76,8 +76,12 @@ class StudyConfig(LoadingKeys, SamplingKeys):
 
     def problems(self) -> Iterator[str]:
         yield from self.params.problems()
-        yield from self.below_one("num_prompts", "batch_size")
-        yield from self.missing_file("eval_file")
+        yield from () if self.num_prompts is None else count_problems("num_prompts", self.num_prompts)
+        yield from count_problems("batch_size", self.batch_size)
+        try:
+            files_in(self.eval_file or ())
+        except SetupError as error:
+            yield f"`eval_file`: {error}"
         for each in fields(self):  # a recipe's are checked as it is read, but not those given from Python
             if (choices := each.metadata.get("choices")) and getattr(self, each.name) not in (each.default, *choices):
                 yield f"`{each.name}` must be one of {', '.join(choices)}; got {getattr(self, each.name)!r}."
@@ -90,18 +94,7 @@ class StudyConfig(LoadingKeys, SamplingKeys):
         elif holds_model(self.folder):
             yield f"`output_dir` {self.folder} holds a model. Give the samples and results a folder of their own."
 
-    def below_one(self, *names: str) -> Iterator[str]:
-        for name in names:
-            if getattr(self, name) is not None:
-                yield from count_problems(name, getattr(self, name))
-
     def not_shares(self, *names: str) -> Iterator[str]:
         for name in names:
             if not 0 <= (getattr(self, name) or 0) <= 1:
                 yield f"`{name}` is a share, from 0 to 1; got {getattr(self, name)}."
-
-    def missing_file(self, name: str) -> Iterator[str]:
-        try:
-            files_in(getattr(self, name) or ())
-        except SetupError as error:
-            yield f"`{name}`: {error}"

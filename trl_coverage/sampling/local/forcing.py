@@ -72,9 +72,6 @@ class TeacherForcing:
                 size = rows_at_once(logits)
                 for some, drawn in zip(logits.split(size), labels.to(logits.device).split(size), strict=True):
                     places = torch.arange(len(some), device=some.device)
-                    parts.append(
-                        self.statistics.per_token(
-                            some, torch.full_like(places, temperature, dtype=torch.float32), places, drawn
-                        )
-                    )
+                    temperatures = torch.full_like(places, temperature, dtype=torch.float32)
+                    parts.append(self.statistics.per_token(some, temperatures, places, drawn))
         return self.statistics.per_response(np.concatenate(parts), text)

@@ -74,9 +74,7 @@ class PooledDecoder:
             return {}
         slots = self._free_slots(sum(map(len, prompts))).split([len(ids) for ids in prompts])
         table = _stacked([each[None] for each in slots])
-        cache = (
-            DynamicCache()
-        )  # without a config, layers with a window keep every token too; the mask applies the window
+        cache = DynamicCache()  # without a config, layers with a window keep every token too; the mask applies it
         logits = self._forward(_stacked([self._tensor(ids)[None] for ids in prompts]), table, cache)
         self.pool.take_in(cache, table)
         return dict(zip(prompts, zip(slots, logits, strict=True), strict=True))
@@ -95,9 +93,8 @@ class PooledDecoder:
 
     def _step(self, tokens: Tensor) -> Tensor:
         """[histories, V] the logits after each history's newest token."""
-        return self._forward(
-            tokens[:, None], self.histories, self.pool.cache_for(self.histories, self.histories[:, -1])
-        )
+        cache = self.pool.cache_for(self.histories, self.histories[:, -1])
+        return self._forward(tokens[:, None], self.histories, cache)
 
     def _forward(self, tokens: Tensor, table: Tensor, cache: Cache) -> Tensor:
         mask = (table != PADDING).long()

@@ -53,13 +53,13 @@ class LocalSampler:
     @torch.no_grad()
     def draw(self, requests: Sequence[Request], picker: TokenPicker | None = None) -> Iterator[list[Sample]]:
         starts, share, picker = self._starts(requests), self.share, picker or TokenPicker(self.statistics)
-        if takes_tree_masks(self.model):  # neighbours then share their beginning
+        if as_trees := takes_tree_masks(self.model):  # neighbours then share their beginning
             starts.sort(key=lambda start: start.prompt_ids)
         else:  # too little memory shows at once
             starts.sort(key=lambda start: -len(start.prompt_ids))
         places = enumerate((start, n) for start in starts for n in start.request.sample_indices)
         rows = (Row(*place) for at, place in places if at // share.run % share.ranks == share.rank)
-        pooled = TreeDecoder if takes_tree_masks(self.model) else PooledDecoder
+        pooled = TreeDecoder if as_trees else PooledDecoder
         decoder = pooled if has_plain_cache(self.model) else GenerateDecoder
         batches = decoder(self.model, picker, self.batch_size).run(rows)
         while True:

@@ -97,9 +97,8 @@ class SweepConfig(StudyConfig):
         if self.budgets is not None and any(any(count_problems("k", k)) for k in self.budgets or [0]):
             yield f"`budgets` must be one or more whole numbers, each at least 1; got {self.budgets}."
         if self.num_samples or not self.samples_file:
-            yield from self.budget_problems(
-                self.num_samples or DEFAULT_NUM_SAMPLES, len(self.temperatures or DEFAULT_TEMPERATURES)
-            )
+            grid = self.temperatures or DEFAULT_TEMPERATURES
+            yield from self.budget_problems(self.num_samples or DEFAULT_NUM_SAMPLES, len(grid))
         if self.slopes == "score" and self.params.truncates:
             yield "`slopes: score` holds only for untruncated sampling. Remove each key that cuts off unlikely tokens."
         yield from Statistics(self.reshape is not False, self.reshape_top_k).problems()
@@ -124,9 +123,8 @@ class SweepConfig(StudyConfig):
             yield from self._server_problems()
         if self.samples_file:
             reads_texts = self.model_name_or_path and self.reshape is not False
-            unused = self._changed(
-                *_FOR_SAMPLING, *(() if reads_texts else ("model_name_or_path", "prompt_format", *_FOR_LOADING))
-            )
+            for_model = () if reads_texts else ("model_name_or_path", "prompt_format", *_FOR_LOADING)
+            unused = self._changed(*_FOR_SAMPLING, *for_model)
             yield from (f"`{name}` has no effect with `samples_file`." for name in unused)
         elif not self.model_name_or_path:
             yield "Set `model_name_or_path`, or `samples_file` to score samples made elsewhere."

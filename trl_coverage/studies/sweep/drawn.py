@@ -10,7 +10,6 @@ from trl_coverage.errors import SetupError
 from trl_coverage.sampling.index import SampleIndex
 from trl_coverage.sampling.prompting import in_format
 from trl_coverage.sampling.saved_model import LoadingKeys, SavedModel, SavedModelSampler
-from trl_coverage.sampling.server import ServerSampler
 from trl_coverage.sampling.statistics import Statistics
 from trl_coverage.sampling.store import Provenance, SampleStore
 from trl_coverage.sampling.types import Sampler
@@ -59,8 +58,10 @@ class DrawnSource:
 def _sampler_for(config: SweepConfig, prompts: list[Prompt], statistics: Statistics) -> tuple[Sampler, Provenance]:
     name = config.model_name_or_path or ""
     if config.server_url:
+        from trl_coverage.sampling.server import ServerSampler  # needs the `server` extra
+
         server = ServerSampler(config.server_url, name, config.server_concurrency)
-        served = _served_model([server.root, name], config)
+        served = _served_model(server.root, config)
         config = with_length(with_format(config, prompts, served), prompts, served)
         identity = server.identity(None if config.overwrite_output_dir else config.folder)
         return server, Provenance(identity, config.params, config.prompt_format)
@@ -71,10 +72,11 @@ def _sampler_for(config: SweepConfig, prompts: list[Prompt], statistics: Statist
     return SavedModelSampler(model, config.batch_size, statistics), provenance
 
 
-def _served_model(names: list[str | None], config: SweepConfig) -> SavedModel | None:
+def _served_model(root: str | None, config: SweepConfig) -> SavedModel | None:
     """A served model may have any name. One that is a folder here, or a Hub model's, has files to go by."""
-    for name in filter(None, names):
+    for name in filter(None, [root, config.model_name_or_path]):
         if "/" in name or Path(name).is_dir():
+            trusted = config.trust_remote_code and name == config.model_name_or_path  # not what a server names
             with suppress(SetupError):
-                return SavedModel(name, LoadingKeys())
+                return SavedModel(name, LoadingKeys(trust_remote_code=trusted))
     return None

@@ -6,14 +6,14 @@ from tqdm import tqdm
 
 from trl_coverage.data.prompts import Prompt
 from trl_coverage.errors import SetupError
-from trl_coverage.scoring.base import PromptScores, Scorer
+from trl_coverage.scoring.base import Scorer
 from trl_coverage.scoring.choose import choose_scorer, implied_kind
 from trl_coverage.scoring.table import score_prompts
 from trl_coverage.scoring.verified import VerifierScorer
 
 from .config import SweepConfig
-from .design import Design, Split
-from .types import Samples, ScoredSplit, Scores
+from .design import Design
+from .types import Blocks, Samples, ScoredSplit, Scores
 
 
 def scorer_for(config: SweepConfig, prompts: list[Prompt], can_go_without: bool) -> Scorer | None:
@@ -34,35 +34,24 @@ def scorer_for(config: SweepConfig, prompts: list[Prompt], can_go_without: bool)
 
 def score_samples(scorer: Scorer, design: Design, samples: Samples) -> Scores:
     """A prompt without a verdict at one temperature is left out at all of them, so that they stay comparable."""
-    splits, size = (design.selection, design.test), design.budget
-
-    def score(split: Split, t: float) -> list[dict[str, PromptScores]]:
-        reads = (partial(samples.of, temperature=t, block=block, size=size) for block in split.blocks)
-        return [score_prompts(scorer, split.prompts, read) for read in reads]
-
-    by_split = zip(
-        *([score(split, t) for split in splits] for t in tqdm(samples.temperatures, desc="Scoring")), strict=True
-    )
-    scored = list(zip(splits, by_split, strict=True))
-    gone = {
-        p.id
-        for split, grid in scored
-        for blocks in grid
-        for table in blocks
-        for p in split.prompts
-        if p.id not in table
-    }
-    selection, test = (
-        ScoredSplit(
-            kept := [prompt for prompt in split.prompts if prompt.id not in gone],
-            split.blocks,
-            [[{prompt.id: table[prompt.id] for prompt in kept} for table in blocks] for blocks in grid],
-        )
-        for split, grid in scored
-    )
+    splits = [ScoredSplit(split.prompts, split.blocks, []) for split in (design.selection, design.test)]
+    unscored = set[str]()
+    for t in tqdm(samples.temperatures, desc="Scoring"):
+        for split in splits:
+            reads = (partial(samples.of, temperature=t, block=block, size=design.budget) for block in split.blocks)
+            tables = [score_prompts(scorer, split.prompts, read) for read in reads]
+            unscored.update(prompt.id for table in tables for prompt in split.prompts if prompt.id not in table)
+            split.scores.append(tables)
+    selection, test = (_without(unscored, split) for split in splits)
     if not (selection.prompts and test.prompts):
-        raise SetupError(f"The verifier gave None for {len(gone)} prompts, which leaves a split with none.")
-    return Scores(scorer, design, selection, test, len(gone))
+        raise SetupError(f"The verifier gave None for {len(unscored)} prompts, which leaves a split with none.")
+    return Scores(scorer, design, selection, test, len(unscored))
+
+
+def _without(ids: set[str], split: ScoredSplit) -> ScoredSplit:
+    kept = [prompt for prompt in split.prompts if prompt.id not in ids]
+    scores: list[Blocks] = [[{p.id: table[p.id] for p in kept} for table in blocks] for blocks in split.scores]
+    return ScoredSplit(kept, split.blocks, scores)
 
 
 def unscored_note(prompts: list[Prompt]) -> str:

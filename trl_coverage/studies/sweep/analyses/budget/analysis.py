@@ -45,13 +45,12 @@ def _outcomes(sweep: Sweep, split: ScoredSplit, budget: int) -> Outcomes:
         values = np.transpose([[of(t, block) for block in split.blocks] for t in samples.temperatures], by_unit)
         return values if np.isfinite(values).all() else None
 
-    scores = statistic("score") if sweep.config.slopes == "score" else None
-    if sweep.config.slopes == "score" and scores is None:
+    scores = None
+    if sweep.config.slopes == "score" and (scores := statistic("score")) is None:
         raise SetupError(
             "`slopes: score` is unavailable: it needs the model's logits, which these samples do not carry."
         )
     entropies = statistic("turn_entropy") if sweep.config.turn else None
     accepted = np.array([[[each.accepted for each in table.values()] for table in blocks] for blocks in split.scores])
-    return Outcomes(
-        accepted.transpose(by_unit), scores, None if entropies is None else entropies.mean((0, 1, 3)), by_blocks
-    )
+    mean_entropies = None if entropies is None else entropies.mean((0, 1, 3))
+    return Outcomes(accepted.transpose(by_unit), scores, mean_entropies, by_blocks)

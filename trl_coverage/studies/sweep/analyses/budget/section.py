@@ -31,13 +31,8 @@ _VERDICTS = {
 
 def budget_section(study: ByBudget) -> Section:
     findings = [*_choices(study), _VERDICTS[study.conditions.verdict]]
-    tables = [
-        _best(study),
-        _conditions(study.conditions),
-        _response(study.conditions),
-        _kernel(study),
-        _schedules(study),
-    ]
+    conditions = study.conditions
+    tables = [_best(study), _conditions(conditions), _response(conditions), _kernel(study), _schedules(study)]
     if isinstance(study.turn, Turn):
         tables.append(_turn(study.turn))
     else:
@@ -47,9 +42,9 @@ def budget_section(study: ByBudget) -> Section:
         "on the selection split, in a band of those that cannot be told apart from it."
     )
     pictures = [picture("budget", caption, lambda: _heat_map(study))]
-    if study.conditions.response:
+    if conditions.response:
         caption = "How fast the log of a task's success chance rises with temperature, with 95% intervals."
-        pictures.append(picture("response", caption, lambda: _response_figure(study.conditions)))
+        pictures.append(picture("response", caption, lambda: _response_figure(conditions)))
     return Section("best temperature by budget", findings, [each for each in tables if each.rows], pictures)
 
 
@@ -112,14 +107,10 @@ def _response(conditions: Conditions) -> Table:
 
 
 def _kernel(study: ByBudget) -> Table:
-    rows = [
-        [
-            str(row.k),
-            f"{row.low:.2g} to {row.high:.2g}",
-            *(f"{100 * share:.0f}" for share in (row.harder, row.within, row.easier)),
-        ]
-        for row in study.kernel
-    ]
+    rows = []
+    for row in study.kernel:
+        shares = (f"{100 * share:.0f}" for share in (row.harder, row.within, row.easier))
+        rows.append([str(row.k), f"{row.low:.2g} to {row.high:.2g}", *shares])
     caption = (
         "The slope of pass@k weighs tasks by Beta(2, k) in their success chance. Its middle 80%, and the percent of "
         "your tasks around it, by their observed share of successes at the best temperature."
@@ -132,9 +123,8 @@ def _schedules(study: ByBudget) -> Table:
     for row in study.schedules:
         split = ", ".join(f"{n} at {t:g}" for n, t in zip(row.samples, study.temperatures, strict=True) if n)
         pair = row.pair and f"{row.pair.verdict} for {' and '.join(f'{t:g}' for t in row.pair.temperatures)}"
-        rows.append(
-            [str(row.k), split + " (not proven best)" * (not row.proven_best), percent(row.gain, "+"), pair or "-"]
-        )
+        doubt = "" if row.proven_best else " (not proven best)"
+        rows.append([str(row.k), split + doubt, percent(row.gain, "+"), pair or "-"])
     caption = (
         "The best split of k samples on the selection split, and its gain over the best single temperature on the test "
         "split, in points. The last column tests whether a mix of its two main temperatures beats both."
@@ -143,16 +133,10 @@ def _schedules(study: ByBudget) -> Table:
 
 
 def _turn(turn: Turn) -> Table:
-    rows = [
-        [
-            str(row.k),
-            f"{row.ours:g}",
-            percent(row.ours_gives_up, absent="0"),
-            f"{turn.nearest:g}",
-            percent(row.turn_gives_up, absent="0"),
-        ]
-        for row in turn.rows
-    ]
+    rows = []
+    for row in turn.rows:
+        ours, theirs = (percent(lost, absent="0") for lost in (row.ours_gives_up, row.turn_gives_up))
+        rows.append([str(row.k), f"{row.ours:g}", ours, f"{turn.nearest:g}", theirs])
     caption = (
         f"TURN picks T = {turn.temperature:g} from token entropy, without labels, and is scored at the nearest "
         "temperature of the grid. It was made for 0.1 to 1.4 in steps of 0.1. Each gives up these points of pass@k "

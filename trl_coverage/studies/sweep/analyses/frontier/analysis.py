@@ -69,10 +69,8 @@ def _examples(sweep: Sweep, scores: Scores, points: list[Point]) -> Iterator[Exa
     test = scores.test
     for prompt in test.prompts[:EXAMPLE_PROMPTS]:
         for t, point, blocks in zip(sweep.samples.temperatures, points, test.scores, strict=True):
-            samples, accepted = (
-                sweep.samples.of(prompt, t, test.blocks[0], scores.design.budget),
-                blocks[0][prompt.id].accepted,
-            )
+            samples = sweep.samples.of(prompt, t, test.blocks[0], scores.design.budget)
+            accepted = blocks[0][prompt.id].accepted
             yield Example(
                 prompt=str(prompt),
                 temperature=point.temperature,

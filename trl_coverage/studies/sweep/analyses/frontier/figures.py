@@ -26,9 +26,8 @@ def frontier_pictures(sweeps: Sequence[Named]) -> Iterator[Picture]:
     if known := [each for each in sweeps if each.frontier.knows_temperature]:
         caption = "The same figures against temperature, with 95% bands."
         yield picture("temperature", caption, lambda: _against_temperature(known))
-    if curves := [
-        (name, point.curve, style) for name, each, style in sweeps if (point := each.headline) and point.curve
-    ]:
+    curves = [(name, point.curve, style) for name, each, style in sweeps if (point := each.headline) and point.curve]
+    if curves:
         caption = "Precision-recall curves at the recommended temperature, with pointwise 95% bands."
         yield picture("curves", f"{caption} For reference texts they are pooled over prompts.", lambda: _curves(curves))
 
@@ -43,9 +42,8 @@ def _frontier(sweeps: Sequence[Named]) -> Figure:
     axes, first = figure.subplots(), sweeps[0].frontier
     for _, sweep, style in sweeps:
         x, y = _bounds(sweep, "recall"), _bounds(sweep, "precision")
-        axes.errorbar(
-            x[0], y[0], xerr=abs(x[1:] - x[0]), yerr=abs(y[1:] - y[0]), fmt="none", alpha=0.3, ecolor=style["color"]
-        )
+        xerr, yerr = abs(x[1:] - x[0]), abs(y[1:] - y[0])
+        axes.errorbar(x[0], y[0], xerr=xerr, yerr=yerr, fmt="none", alpha=0.3, ecolor=style["color"])
         axes.plot(x[0], y[0], **style)
         for point, place in zip(sweep.points, zip(x[0], y[0], strict=True), strict=True):
             if point is sweep.recommended:
@@ -88,10 +86,8 @@ def _curves(curves: Sequence[tuple[str, Curve, Style]]) -> Figure:
         precision, recall, low, high = 100 * np.array([curve.precision, curve.recall, curve.low, curve.high])
         axes.plot(recall, precision, **style, markevery=6)
         # Each point lies on a ray of fixed slope, and so do its bounds.
-        slope, outline = (
-            np.divide(recall, precision, out=np.zeros_like(low), where=precision > 0),
-            np.r_[low, high[::-1]],
-        )
+        slope = np.divide(recall, precision, out=np.zeros_like(low), where=precision > 0)
+        outline = np.r_[low, high[::-1]]
         axes.fill(outline * np.r_[slope, slope[::-1]], outline, color=style["color"], alpha=0.15, linewidth=0)
     axes.set(xlabel="Recall (%)", ylabel="Precision (%)", xlim=(0, 102), ylim=(0, 102))
     return with_legend(figure, [(name, style) for name, _, style in curves])

@@ -45,7 +45,8 @@ class IncoherenceAnalysis(Analysis[Incoherence]):
 
 def _study(sweep: Sweep) -> Incoherence:
     cells: dict[float, list[_Cell]] = defaultdict(list)
-    prompts, worst, agreement, modes, unmeasured, tied = sweep.prompts, list[BadSample](), [], set(), 0, 0
+    prompts, worst, agreement, modes = sweep.prompts, list[BadSample](), [], set()
+    unmeasured = tied = 0
     for prompt in prompts:
         drawn = [each for t in sweep.samples.temperatures for each in sweep.samples.of(prompt, t)]
         samples = [each for each in drawn if SIGNAL in each.statistics and each.temperature]

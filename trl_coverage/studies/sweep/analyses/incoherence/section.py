@@ -16,14 +16,10 @@ from .result import Incoherence, Ratings
 def incoherence_section(study: Incoherence) -> Section:
     tables = [_by_temperature(study), _baselines(study), *(_ratings(study.ratings) if study.ratings else ())]
     caption = "Leakage and width against temperature, with 95% bands. Neither means anything without the other."
-    worst = [
-        Excerpt(
-            f"T = {each.temperature:g}, p10 width {each.width_90_pre_p10:,.0f}, leakage {each.leakage:.0%}",
-            each.prompt,
-            each.text,
-        )
-        for each in study.worst
-    ]
+    worst = []
+    for each in study.worst:
+        about = f"T = {each.temperature:g}, p10 width {each.width_90_pre_p10:,.0f}, leakage {each.leakage:.0%}"
+        worst.append(Excerpt(about, each.prompt, each.text))
     pictures = [picture("incoherence", caption, lambda: _figure(study))]
     return Section("incoherence signal", [study.verdict], tables, pictures, worst, "The worst samples")
 
@@ -47,9 +43,8 @@ def _by_temperature(study: Incoherence) -> Table:
         f"The text falls apart where the flagged share rises by {100 * study.flagged_share:g} points, and stays so."
     )
     marked = {at for at, point in enumerate(study.points) if point.temperature == study.falls_apart_at}
-    return Table(
-        "Leakage and width", ["T", "leakage", "mean width", "median p10 width", "flagged"], rows, caption, marked
-    )
+    header = ["T", "leakage", "mean width", "median p10 width", "flagged"]
+    return Table("Leakage and width", header, rows, caption, marked)
 
 
 def _baselines(study: Incoherence) -> Table:
@@ -59,10 +54,8 @@ def _baselines(study: Incoherence) -> Table:
 
 def _ratings(ratings: Ratings) -> list[Table]:
     found = ratings.spearman
-    headline = [
-        [label(name), interval(found[name], "+.2f")]
-        for name in (SIGNAL, "retained_mass_90_mean", *BASELINES, "temperature")
-    ]
+    main = (SIGNAL, "retained_mass_90_mean", *BASELINES, "temperature")
+    headline = [[label(name), interval(found[name], "+.2f")] for name in main]
     every = [[label(name), *(f"{found[f'{name}_{each}'].value:+.2f}" for each in AGGREGATES)] for name in FEATURES]
     caption = (
         f"Spearman's correlation with your ratings within a prompt, averaged over {ratings.num_prompts} prompts. A "
