@@ -18,7 +18,6 @@ from trl_coverage.errors import SetupError
 from trl_coverage.metrics import reshape_features
 from trl_coverage.sampling import statistics
 from trl_coverage.sampling.local import forcing, sampler
-from trl_coverage.studies.sweep.analyses.incoherence.ratings import spearman
 
 
 def plain_features(z, temperature):
@@ -127,10 +126,3 @@ def test_the_score_is_the_slope_of_the_log_probability_and_the_entropy_is_turns(
         (logits / t).log_softmax(1)[range(len(logits)), each.token_ids].sum().backward()
         entropy = stats.entropy((logits.topk(7).values / 0.7).softmax(1), axis=1).mean()
         assert each.statistics == pytest.approx({"score": t.grad.item(), "turn_entropy": entropy}, rel=1e-3)
-
-
-@given(st.lists(st.tuples(st.integers(1, 3), st.integers(1, 3)), min_size=2, max_size=9))
-def test_spearman_with_ties_equals_scipys(rows):
-    ratings, signal = np.array([*rows, (4, rows[0][1])]).T
-    expected = stats.spearmanr(ratings, signal).statistic if np.ptp(signal) else 0
-    assert spearman(ratings, signal[:, None]) == pytest.approx([expected], abs=1e-12)

@@ -267,6 +267,7 @@ def test_the_model_and_the_random_state_are_left_alone():
         (["ab"], {"temperatures": [1, 1.0]}, "twice"),
         (["ab"], {"stop": [""]}, "empty string"),
         (["ab"], {"top_p": 0}, "top_p"),
+        (["ab"], {"min_p": 1.5}, "min_p"),
         (["ab"], {"max_new_tokens": 5000}, "positions"),
     ],
 )

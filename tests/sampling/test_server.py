@@ -12,7 +12,7 @@ from pathlib import Path
 
 import httpx
 import pytest
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, dynamic_module_utils
 
 from tests.support.commands import free_port
 from tests.support.data import write_jsonl
@@ -160,6 +160,31 @@ def test_min_p_reaches_the_server_the_store_and_the_serving_config(stub):
     assert {body["min_p"] for _, body in stub.requests} == {0.25} and "min_p=0.25" in result["vllm"]
     assert lines("out/samples.jsonl")[0]["settings"]["min_p"] == 0.25
     assert json.loads(Path("out/generation_config.json").read_text())["min_p"] == 0.25
+
+
+def test_a_server_that_refuses_vllms_fields_gets_a_generation_config(stub):
+    stub.status = lambda number: 422 if number == 1 else 200
+    sweep(**stub.keys | {"temperatures": [0.5]}, min_p=0.25, top_k=7)
+    body = stub.requests[-1][1]
+    sent = json.loads(body["generation_config"])
+    assert (sent["min_p"], sent["top_k"], sent["temperature"], sent["max_new_tokens"]) == (0.25, 7, 0.5, 128)
+    assert not body.keys() & {"min_p", "top_k", "repetition_penalty"}
+
+
+@pytest.mark.parametrize(("named_by", "is_run"), [("user", True), ("server", False)])
+def test_only_a_model_that_the_user_names_is_trusted_with_its_code(stub, named_by, is_run, monkeypatch):
+    monkeypatch.syspath_prepend(".")
+    monkeypatch.setattr(dynamic_module_utils, "HF_MODULES_CACHE", str(Path("modules").resolve()))
+    folder = save_tiny_model(Path("custom").resolve())
+    Path(folder, "own.py").write_text(
+        "import pathlib, transformers\npathlib.Path('ran').touch()\nclass Own(transformers.LlamaConfig): pass"
+    )
+    config = Path(folder, "config.json")
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"auto_map": {"AutoConfig": "own.Own"}}))
+    stub.root = lambda: folder
+    keys = stub.keys | ({"model_name_or_path": folder} if named_by == "user" else {})
+    sweep(**keys | {"temperatures": [1], "num_samples": 1}, trust_remote_code=True)
+    assert Path("ran").exists() == is_run
 
 
 def test_passing_faults_are_retried_and_a_lasting_one_loses_nothing(stub, capsys):

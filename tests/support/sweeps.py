@@ -39,3 +39,12 @@ def sweep(**keys):
 
 def lines(path):
     return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def graded(verdict, prompts=40, samples=4):
+    return [
+        {"prompt": f"p{p}", "temperature": t, "text": f"s{n}", "correct": verdict(f"p{p}", t, n)}
+        for p in range(prompts)
+        for t in (0.2, 1)
+        for n in range(samples)
+    ]

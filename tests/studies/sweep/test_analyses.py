@@ -1,10 +1,11 @@
-"""The budget and incoherence studies, through `trl-coverage sweep`."""
+"""What analyses ask of the sampler, and where their results go."""
 
 import json
 from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import special, stats
 from transformers import AutoModelForCausalLM
 
 from tests.support.commands import run
@@ -12,11 +13,67 @@ from tests.support.data import write_jsonl
 from tests.support.sampling import TOKENIZER, next_logits
 from tests.support.sweeps import QUESTIONS, fails, lines, result, stored, sweep
 from tests.support.wandb_file import offline_runs
-from trl_coverage.cli.main import main
-from trl_coverage.sampling.reshape import PER_RESPONSE
+from trl_coverage.core.records import Record
+from trl_coverage.data.prompts import prompt_key
+from trl_coverage.report.types import Section, Table
+from trl_coverage.sampling.statistics import Statistics
+from trl_coverage.studies.sweep.analyses import ANALYSES
 from trl_coverage.studies.sweep.analyses.budget import analysis
+from trl_coverage.studies.sweep.config import SweepConfig
+from trl_coverage.studies.sweep.run import run_sweep
+from trl_coverage.studies.sweep.types import Analysis
 
-ALONE = [{"prompt": row["prompt"]} for row in QUESTIONS]
+
+class Entropies(Record):
+    means: list[float]
+
+
+class EntropyAnalysis(Analysis[Entropies]):
+    key, kind = "entropies", Entropies
+
+    def needs(self, config, scorer):
+        return Statistics(entropy=True)
+
+    def analyse(self, sweep):
+        sweep.notes.append("Entropies are in nats.")
+        drawn = ([s for p in sweep.prompts for s in sweep.samples.of(p, t)] for t in sweep.samples.temperatures)
+        return Entropies(means=[np.mean([s.statistics["turn_entropy"] for s in own]) for own in drawn])
+
+    def section(self, result):
+        return Section("entropy", tables=[Table("Mean entropy", ["nats"], [[f"{x:.3f}"] for x in result.means])])
+
+
+def first_token_entropies(keys, prompts):
+    model = AutoModelForCausalLM.from_pretrained(keys["model_name_or_path"])
+    logits = np.stack([next_logits(model, TOKENIZER(each)["input_ids"]) for each in prompts])
+    return [stats.entropy(special.softmax(logits / t, axis=1), axis=1).mean() for t in keys["temperatures"]]
+
+
+def test_an_analysis_that_a_sweep_is_handed_gets_its_statistics_and_reaches_the_json(keys):
+    found = run_sweep(SweepConfig(**keys, prompt_format="text"), analyses=[EntropyAnalysis()])
+    expected = first_token_entropies(keys, [row["prompt"] for row in QUESTIONS])
+    assert found["entropies"] == result()["entropies"] == {"means": pytest.approx(expected, rel=1e-4)}
+    assert result()["notes"] == ["Entropies are in nats."] and "points" not in result()
+
+
+def test_a_registered_analysis_reaches_the_terminal_and_the_page(keys, capsys):
+    ANALYSES.append(EntropyAnalysis())
+    try:
+        run("sweep", **keys, prompt_format="text")
+    finally:
+        ANALYSES.pop()
+    figures = [f"{each:.3f}" for each in first_token_entropies(keys, [row["prompt"] for row in QUESTIONS])]
+    for shown in (capsys.readouterr().out, Path("out/report.html").read_text()):
+        assert all(text in shown for text in ("Mean entropy", *figures, "Entropies are in nats.", "Mixing temp"))
+
+
+def test_turn_is_measured_only_on_request_and_on_the_selection_split(keys):
+    keys |= {"temperatures": [0.5, 1, 2], "prompt_format": "text"}
+    assert "`turn: true`" in sweep(**keys)["by_budget"]["turn"]["unavailable"]
+    assert not any("statistics" in each for each in lines("out/samples.jsonl"))
+    found = sweep(**keys, turn=True)
+    selection = [row["prompt"] for row in QUESTIONS if prompt_key(row["prompt"]) not in found["units"]["ids"]]
+    assert found["by_budget"]["turn"]["entropies"] == pytest.approx(first_token_entropies(keys, selection), rel=1e-4)
 
 
 def test_both_studies_reach_the_terminal_the_page_the_json_and_wandb(keys, capsys, wandb_folder):
@@ -99,6 +156,8 @@ def test_a_verifier_that_accepts_nothing_gets_no_temperature(keys, capsys):
         ({"budgets": [0]}, "each at least 1"),
         ({"budgets": [2], "scoring": "answers"}, "needs a `verifier`"),
         ({"slopes": "score", "top_p": 0.9}, "untruncated"),
+        ({"slopes": "score", "min_p": 0.1}, "untruncated"),
+        ({"turn": True, "scoring": "answers"}, "needs a `verifier`"),
         ({"reshape": True, "temperatures": [0]}, "above 0"),
         ({"reshape": False, "reshape_top_k": 100}, "needs `reshape: true`"),
         ({"rating_column": "stars"}, "needs a `samples_file`"),
@@ -120,82 +179,3 @@ def test_a_samples_file_says_what_it_cannot_give(capsys):
     assert "pass@5 cannot be estimated from 4" in fails(capsys, **file, budgets=[5])
     assert "is unavailable" in fails(capsys, **file, slopes="score")
     assert "Set `model_name_or_path`" in fails(capsys, **file, reshape=True)
-
-
-def test_prompts_alone_get_the_incoherence_study_and_no_recommendation(keys, capsys):
-    run("sweep", **keys | {"eval_file": write_jsonl("alone.jsonl", ALONE), "max_new_tokens": 5})
-    samples, found = lines("out/samples.jsonl")[1:], result()["incoherence"]
-    hot = [each["statistics"] for each in samples if each["temperature"] == 1]
-    assert found["points"][1]["figures"]["leakage"]["value"] == pytest.approx(
-        1 - np.mean([each["retained_mass_90_mean"] for each in hot])
-    )
-    assert found["worst"][0]["width_90_pre_p10"] == max(each["statistics"]["width_90_pre_p10"] for each in samples)
-    assert "nothing measures precision" in capsys.readouterr().out and not Path("out/generation_config.json").exists()
-    sweep(**keys | {"output_dir": "scored"})
-    assert (
-        main(["report", "out", "scored", "--output_dir", "both"]) == 0 and Path("both/run1_incoherence.png").is_file()
-    )
-
-
-def with_widths(widths, **more):
-    return [
-        {"prompt": f"{p}?", "temperature": t, "text": f"<b>{t}</b>\x1b", **more}
-        | {"statistics": dict.fromkeys(PER_RESPONSE, 0.5) | {"width_90_pre_p10": width}}
-        for t, each in widths.items()
-        for p, width in enumerate(each)
-    ]
-
-
-@pytest.mark.parametrize(
-    ("widths", "onset"),
-    [
-        ({0.3: [2] * 12, 0.8: [8] * 12, 1.2: [9] * 3 + [2] * 9, 1.5: [500] * 12}, 1.2),
-        ({0.3: [2] * 12, 0.8: [9] * 12, 1.2: [9] * 2 + [2] * 10, 1.5: [500] * 12}, 1.5),
-        ({0.3: [2] * 12, 1.5: [3] * 12}, None),
-        ({0.3: [1] * 8 + [6] * 4, 1.5: [1] * 8 + [6] * 4}, None),
-        ({0.3: [2] * 5, 1.5: [500] * 5}, None),
-        ({0.3: [2], 1.5: [500]}, None),
-        ({1.5: [500] * 12}, None),
-    ],
-)
-def test_the_rule_that_names_a_temperature(widths, onset, capsys):
-    run("sweep", samples_file=write_jsonl("samples.jsonl", with_widths(widths)), output_dir="out")
-    assert result()["incoherence"]["falls_apart_at"] == onset
-    assert "<b>" not in Path("out/report.html").read_text() and "\x1b" not in capsys.readouterr().out
-
-
-def test_ratings_are_correlated_within_prompts(capsys):
-    rows = with_widths({0.3: range(1, 9), 0.8: range(1, 9), 1.5: range(100, 108)})
-    for row in rows:  # a prompt's level must not matter. Prompt 0 is unrated, and prompt 1 is rated all alike.
-        p = int(row["prompt"][0])
-        row["Stars"] = None if p == 0 else 1 if p == 1 else 10 * p - row["temperature"]
-    run("sweep", samples_file=write_jsonl("rated.jsonl", rows), output_dir="out", rating_column="stars")
-    ratings = result()["incoherence"]["ratings"]
-    found = {name: estimate["value"] for name, estimate in ratings["spearman"].items()}
-    assert ratings["spearman"]["temperature"]["high"] > -0.5, "six prompts that agree are no certainty"
-    assert ratings["num_prompts"] == 6 and "1 prompts have no two different ratings" in capsys.readouterr().out
-    assert [found["width_90_pre_p10"], found["temperature"], found["gzip_ratio"]] == pytest.approx(
-        [-(3**0.5) / 2, -1, 0]
-    )
-    rows[5]["Stars"] = "good"
-    assert "line 6: a rating must be a number" in fails(
-        capsys, samples_file=write_jsonl("rated.jsonl", rows), rating_column="stars"
-    )
-
-
-def test_texts_made_elsewhere_are_read_by_the_model_once(keys):
-    drawn = sweep(**keys | {"eval_file": write_jsonl("alone.jsonl", ALONE[:6]), "max_new_tokens": 5})
-    rows = [
-        {key: each[key] for key in ("prompt", "temperature", "text", "token_ids")}
-        for each in lines("out/samples.jsonl")[1:]
-    ]
-    rows = [row | {"rating": len(row["text"]) + row["temperature"]} for row in rows]
-    forced = sweep(
-        samples_file=write_jsonl("texts.jsonl", rows),
-        model_name_or_path=keys["model_name_or_path"],
-        output_dir="forced",
-    )
-    for got, expected in zip(forced["incoherence"]["points"], drawn["incoherence"]["points"], strict=True):
-        assert got["means"] == pytest.approx(expected["means"], rel=1e-3, abs=1e-5)
-    assert forced["incoherence"]["ratings"]["num_prompts"] == 6
-    assert sweep(samples_file="forced/features.jsonl", output_dir="again")["incoherence"] == forced["incoherence"]

@@ -5,10 +5,11 @@ import random
 from pathlib import Path
 
 import pytest
+from transformers import GenerationConfig
 
 from tests.support.commands import run
 from tests.support.data import write_jsonl
-from tests.support.sweeps import QUESTIONS, fails, lines, result, sweep
+from tests.support.sweeps import QUESTIONS, fails, graded, lines, result, sweep, values
 
 CITIES = ["Lyon", "Paris", "Nice", "Lille"]
 TASKS = [{"task_id": f"Toy/{n}", "prompt": f"Quiz {n}?", "answers": ["Paris"]} for n in range(20)]
@@ -99,8 +100,8 @@ def test_noveltybench_is_one_setting_of_unknown_temperature(capsys):
 
 def test_humaneval_with_its_verdicts_or_with_its_problems():
     rows = [{"task_id": task["task_id"], "completion": city} for task in TASKS for city in CITIES]
-    graded = [row | {"passed": row["completion"][0] == "L", "error": "AssertionError"} for row in rows]
-    assert figures(scored(graded)) == (None, 4, 0.5, 1)
+    judged = [row | {"passed": row["completion"][0] == "L", "error": "AssertionError"} for row in rows]
+    assert figures(scored(judged)) == (None, 4, 0.5, 1)
     outcome = scored(rows, eval_file=write_jsonl("tasks.jsonl", TASKS))
     assert figures(outcome) == (None, 4, 0.25, 1) and outcome["examples"][0]["prompt"].startswith("Quiz")
 
@@ -172,3 +173,68 @@ def test_a_batch_jobs_replies_are_joined_to_its_requests(capsys):
     assert "'Toy/0' as its `custom_id`" in fails(
         capsys, samples_file="job/output.jsonl", eval_file=write_jsonl("others.jsonl", QUESTIONS)
     )
+
+
+def test_a_graded_file_needs_no_model():
+    rows = graded(lambda _, t, n: n < (3 if t < 1 else 1))
+    run("sweep", samples_file=write_jsonl("samples.jsonl", rows), output_dir="out")
+    assert (values("precision"), values("pass_at_2"), values("recall")) == ([0.75, 0.25], [1, 0.5], [1, 1])
+    assert GenerationConfig.from_pretrained("out").temperature == 0.2
+
+    lines = [f"{row['prompt']};{row['temperature']};{row['text']};{str(row['correct']).upper()}" for row in rows]
+    Path("samples.csv").write_text("\r\n".join(["Prompt;Temperature;Text;Correct", *lines]))
+    assert sweep(samples_file="samples.csv", output_dir="csv")["points"] == result()["points"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([{"prompt": "a", "text": "b"}, *graded(lambda *_: True)], "line 1: a sample needs its `temperature`"),
+        ([{"prompt": "a", "text": "b", "temperature": "0,7"}], "such as 0.7; got '0,7'"),
+        ([{"prompt": "a", "temperature": 1}], "needs its `text`"),
+        ([{"prompt": "a", "temperature": 1, "text": "b", "correct": "perhaps"}], "`correct` must be"),
+        ([{"prompt": "a", "temperature": 1, "text": "b"}], "nothing to score against"),
+        ([*graded(lambda *_: True), {"prompt": "p0", "temperature": 1, "text": "b"}], "Only 320 of the 321"),
+        (graded(lambda *_: True)[:-4], "has 0 samples at temperature 1"),
+    ],
+    ids=range(7),
+)
+def test_a_bad_samples_file_is_explained(capsys, rows, message):
+    assert message in fails(capsys, samples_file=write_jsonl("a.jsonl", rows))
+
+
+def test_a_models_name_is_no_system_prompt_and_two_models_are_not_pooled(capsys):
+    rows, data = [task | {"generations": CITIES} for task in TASKS], {"eval_file": write_jsonl("tasks.jsonl", TASKS)}
+    named = [row | {"system": "org/model-7b"} for row in rows]
+    assert scored(named) == scored(rows) and scored(named, **data) == scored(rows, **data)
+    assert scored([row | {"system": "Be brief."} for row in rows])["examples"][0]["prompt"].startswith("system: Be")
+    both = write_jsonl("both.jsonl", named + [row | {"system": "gpt-4o"} for row in rows])
+    assert "line 21: `system` names several models" in fails(capsys, samples_file=both)
+
+
+@pytest.mark.parametrize(
+    ("columns", "keys"),
+    [
+        (lambda n: {"Prompt": f"{n}"}, {}),
+        (lambda n: {"question": f"{n}"}, {"prompt_column": "Question"}),
+        (lambda n: {"instruction": "Add one.", "input": f"{n}"}, {}),
+        (lambda n: {"prompt": "Hello", "system": f"You are agent {n}."}, {}),
+        (lambda n: {"task_id": n}, {}),
+    ],
+    ids=range(5),
+)
+def test_rows_that_differ_in_any_part_of_the_prompt_stay_apart(columns, keys):
+    rows = [columns(n) | {"text": "a", "correct": True} for n in range(20) for _ in range(2)]
+    outcome = scored(rows, **keys)
+    assert (outcome["budget"], outcome["num_prompts"]["test"]) == (2, 10)
+
+
+def test_a_verifier_gets_the_columns_of_a_prompts_fullest_row_in_any_order():
+    Path("check.py").write_text("def f(completions, wanted, **_): return [a == b for a, b in zip(completions, wanted)]")
+    rows = [
+        {"prompt": task["prompt"], "id": n, "text": city, "wanted": "Paris" if n == 2 else None}
+        for task in TASKS
+        for n, city in enumerate(CITIES)
+    ]
+    for order in (rows, rows[::-1]):
+        assert figures(scored(order, verifier="check.py:f")) == (None, 4, 0.25, 1)
