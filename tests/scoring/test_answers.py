@@ -41,3 +41,8 @@ def test_a_perfect_model_on_protoqa_scores_the_known_values():
 def test_a_currency_may_be_left_out_of_a_reference_answer_or_a_sample():
     row = {"prompt": "q", "references": ["$5", "7"]}
     assert score(row, ["5", "$7", "€5", ""], kind="answers")[0].accepted.tolist() == [True, True, False, False]
+
+
+def test_an_answer_that_two_clusters_list_goes_to_the_larger():
+    clusters = [{"count": np.int64(3), "answers": ["cat", "pet"]}, {"count": 1, "answers": ["dog", "pet"]}]
+    assert score({"prompt": "q", "clusters": clusters}, ["pet"])[0].figures["recall"] == 0.75

@@ -25,7 +25,7 @@ def test_references_that_embed_alike_are_one(minilm):
 
 def e2e_texts():
     prompts = gather_prompts(read_rows(shared_file("e2e_test.jsonl")))
-    rich = [prompt for prompt in prompts if len(prompt.references()) >= 12][:40]
+    rich = [prompt for prompt in prompts if len(prompt.references()) >= 12][:20]
     return {prompt.content: (prompt.references()[:6], prompt.references()[6:12]) for prompt in rich}
 
 

@@ -6,6 +6,7 @@ from numbers import Real
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import JsonValue
 
 from trl_coverage.data.lists import answer_texts, as_list
 from trl_coverage.data.prompts import Prompt, at_most
@@ -72,14 +73,16 @@ def _ideal(p: NDArray, draws: int) -> dict[str, float]:
     return {"ideal_recall": min(float((p * (1 - (1 - p) ** draws)).sum()), 1.0), **means}
 
 
+def _cluster(given: JsonValue, where: str) -> tuple[float, list[str]]:
+    match given:
+        case {"count": Real() as count, "answers": answers} if float(count) >= 0 and answers:
+            return float(count), [str(each) for each in as_list(answers, where)]
+    raise SetupError(f"{where}: each of `clusters` needs a `count` of 0 or more and a list of `answers`.")
+
+
 def _reference(prompt: Prompt) -> _Reference:
-    listed = [cluster for clusters in prompt.values("clusters")[:1] for cluster in as_list(clusters, prompt.where)]
-    if not all(
-        isinstance(c, dict) and isinstance(c.get("count"), Real) and c["count"] >= 0 and c.get("answers")
-        for c in listed
-    ):
-        raise SetupError(f"{prompt.where}: each of `clusters` needs a `count` of 0 or more and a list of `answers`.")
-    clusters = [(cluster["count"], as_list(cluster["answers"], prompt.where)) for cluster in listed]
+    listed = (cluster for clusters in prompt.values("clusters")[:1] for cluster in as_list(clusters, prompt.where))
+    clusters = [_cluster(each, prompt.where) for each in listed]
     if not clusters:
         answers = (text for each in prompt.values("answers") for text in answer_texts(each, prompt.where))
         texts = prompt.references() or list(answers)
@@ -90,7 +93,7 @@ def _reference(prompt: Prompt) -> _Reference:
             f"{prompt.where}: there are no reference answers, in `clusters`, `references` or `completion`."
         )
     clusters.sort(key=lambda cluster: cluster[0])  # so an answer that two clusters list goes to the larger
-    cluster_of = {normalise(str(answer)): at for at, (_, answers) in enumerate(clusters) for answer in answers}
+    cluster_of = {normalise(answer): at for at, (_, answers) in enumerate(clusters) for answer in answers}
     cluster_of.pop("", None)  # no answer is not an answer
     counts = np.array([*(count for count, _ in clusters), 0], dtype=np.float64)
     return _Reference(counts / counts.sum(), cluster_of, {without_currency(f): at for f, at in cluster_of.items()})

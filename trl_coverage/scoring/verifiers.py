@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 
-from trl_coverage.data.prompts import Content
+from trl_coverage.data.types import Content
 from trl_coverage.errors import SetupError, missing_extra, refuse
 
 from .normalise import is_one_of

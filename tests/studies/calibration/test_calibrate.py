@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from pydantic import TypeAdapter
 from scipy.optimize import minimize_scalar
 from sklearn.isotonic import IsotonicRegression
 from sklearn.metrics import brier_score_loss, roc_auc_score
@@ -29,6 +30,7 @@ from trl_coverage.errors import SetupError
 from trl_coverage.sampling.local import sampler
 from trl_coverage.studies.calibration.abstention import abstention_steps
 from trl_coverage.studies.calibration.gold import GoldPicker, gold_tokens
+from trl_coverage.studies.calibration.prompting import Prompting
 from trl_coverage.studies.calibration.questions import split_questions
 
 TOKENIZER = make_tokenizer()
@@ -121,6 +123,9 @@ def test_the_figures_follow_from_the_samples(keys):
     assert found["greedy_accuracy"] == pytest.approx(np.mean([s.text.strip() in QUIZ[0]["answers"] for s in greedy]))
     confidence, correct = map(np.array, zip(*majority(splits.validation, found["tau"]), strict=True))
     assert found["fits"][found["loss"]]["brier"] == pytest.approx(brier_score_loss(correct, confidence))
+    drawn = sample(model, TOKENIZER, prompts, temperatures=[found["tau"]], num_samples=6, max_new_tokens=1, stop="\n")
+    cut_off = np.mean([each.finish_reason == "length" for each in drawn])
+    assert any(note.startswith(f"{cut_off:.0%} of the samples reached") for note in found["notes"])
     # The promise is made on validation, by group, and shared between the two losses.
     steps = abstention_steps(confidence.round(12), correct, [each.group for each in splits.validation], candidates=2)
     assert load_calibrated("out").saved.thresholds == steps
@@ -133,6 +138,20 @@ def test_splits_keep_groups_apart_whatever_the_order_and_examples_leave_the_fit(
     assert [each.prompt.id for each in splits.test] == [each.prompt.id for each in turned.test]
     shown = {prompt for prompt, _ in splits.prompting.examples}
     assert len(shown) == 3 and not shown & {each.source.content for part in parts for each in part}
+
+
+def test_a_stray_kind_of_space_makes_no_new_group(keys):
+    rows = [row | {"topic": row["topic"].replace("t", "t\u00a0" if n < 30 else "t  ")} for n, row in enumerate(QUIZ)]
+    assert len({each.group for each in splits_of(keys, rows)}) == 12
+
+
+def test_examples_that_call_a_tool_are_saved_and_read_back(keys):
+    call = {"role": "assistant", "tool_calls": [{"type": "function", "function": {"name": "f", "arguments": {}}}]}
+    turns = [{"role": "user", "content": "u", "name": "me"}, call, {"role": "tool", "content": "t"}]
+    rows = [row | {"prompt": [*turns, {"role": "user", "content": row["prompt"]}]} for row in QUIZ]
+    prompting = splits_of(keys | {"num_shots": 1}, rows).prompting
+    stored = TypeAdapter(Prompting)
+    assert stored.validate_json(stored.dump_json(prompting)) == prompting
 
 
 def test_the_test_split_has_no_say(keys):

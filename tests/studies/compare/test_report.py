@@ -10,10 +10,11 @@ import pytest
 from scipy import stats
 
 from tests.support.commands import run
-from tests.support.data import pairs, write_jsonl
+from tests.support.data import ROOT, pairs, write_jsonl
 from tests.support.wandb_file import offline_runs
 from trl_coverage import SweepConfig, run_sweep
 from trl_coverage.cli.main import main
+from trl_coverage.studies.calibration.result import STUDY_FILE
 from trl_coverage.studies.compare.training import DRIFT_KEYS
 
 ANSWERS = list("bcdefghijk")
@@ -166,3 +167,18 @@ def test_each_evaluation_set_has_its_own_row(capsys):
 
 def test_a_folder_with_nothing_to_report_is_refused(capsys):
     assert main(["report", "missing"]) == 2 and "nothing to report" in capsys.readouterr().err
+
+
+def test_each_run_has_its_own_notes_and_pictures_until_a_new_report_replaces_them():
+    for name, notes in [("a", ["Shared.", "Own."]), ("b", ["Shared."])]:
+        study = STUDY_FILE.read(ROOT / "tests/formats/v1/calibration").model_copy(update={"name": name, "notes": notes})
+        Path(name).mkdir()
+        Path(name, STUDY_FILE.name).write_text(STUDY_FILE.text(study))
+
+    def pictures(*runs):
+        matched(*runs)
+        return {path.stem for path in Path("runs/report").glob("*.png")}
+
+    assert pictures("a", "b") == {f"run{n}_{name}" for n in (1, 2) for name in ("reliability", "risk_coverage")}
+    assert json.loads(Path("runs/report/results.json").read_text())["notes"] == ["Shared.", "a: Own."]
+    assert pictures("b") == {"reliability", "risk_coverage"}
