@@ -14,7 +14,7 @@ from trl_coverage.errors import SetupError
 
 from .base import RULES_VERSION, Meanings, PromptScores, Samples, Scorer
 from .identity import identity_of
-from .precision_recall import pass_at_k
+from .precision_recall import all_fail
 from .verifiers import BUILT_IN, Verifier
 
 PAPERS_BUDGET = 100
@@ -60,7 +60,8 @@ class VerifierScorer(Scorer):
         n, c = len(accepted), sum(accepted)
         self.judged, self.accepted = self.judged + n, self.accepted + c
         budgets = sorted({n, *(k for k in (*(2**power for power in range(20)), 10, PAPERS_BUDGET) if k < n)})
-        scores = {f"pass_at_{k}": float(pass_at_k(n, c, k)) for k in budgets}
+        passes = 1 - all_fail(n, c, n)
+        scores = {f"pass_at_{k}": float(passes[k]) for k in budgets}
         if n >= PAPERS_BUDGET:
             scores["pass_at_100_minus_pass_at_1"] = scores["pass_at_100"] - scores["pass_at_1"]
         return PromptScores({"precision": c / n, "recall": scores[f"pass_at_{n}"], **scores}, np.array(accepted))
