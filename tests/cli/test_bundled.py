@@ -76,7 +76,8 @@ def test_the_calibration_recipe_runs_on_a_tiny_model():
     Path("recipes").symlink_to(ROOT / "recipes")
     flags = ["--model_name_or_path", save_tiny_model("model"), "--output_dir", "out", "--max_new_tokens", "2"]
     assert main(["calibrate", "--config", str(path), *flags, "--clustering", "exact_match", "--num_prompts", "24"]) == 0
-    assert "# Status: " in path.read_text() and Path("model/calibration.json").is_file()
+    assert "# Status: " in path.read_text() and Path("out/calibration.json").is_file()
+    assert not Path("model/calibration.json").exists()
 
 
 def test_every_launch_config_loads_in_accelerate():
