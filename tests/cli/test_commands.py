@@ -147,7 +147,7 @@ def test_the_record_holds_every_field_and_each_change_of_length(keys, capsys):
     assert list(first) == ["format", "version", *RunRecord.model_fields]
     assert (first["finished"], first["split_by_row"], first["resumes"]) == (True, False, [])
     resumed = keys | {"resume_from_checkpoint": True, "max_steps": 3}
-    assert "`max_steps`" in refusal(capsys, "sft", **resumed | {"max_steps": 1})
+    assert "`max_steps` was 2 in the run being resumed" in refusal(capsys, "sft", **resumed | {"max_steps": 1})
     assert "`max_grad_norm`" in refusal(capsys, "sft", **resumed, max_grad_norm=0.5)
     run("sft", **resumed | {"logging_steps": 2})
     assert record()["resumes"] == [{"step": 2, "earlier": {"max_steps": 2}}]

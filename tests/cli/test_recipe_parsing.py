@@ -90,6 +90,9 @@ def test_help_lists_our_options_before_trls(capsys, command, ours):
 
 def test_a_flag_replaces_the_recipes_source_of_data():
     assert parse("", "--dataset_name", "someone/data")["train_file"] is None
+    Path("hub.yaml").write_text("model_name_or_path: m\ndataset_name: someone/data\ndataset_config: main")
+    recipe = read_training_recipe(sft.JOB, ["--config", "hub.yaml", "--train_file", "rows.jsonl"])
+    assert (recipe.problems, recipe["dataset_name"], recipe["dataset_config"]) == ([], None, None)
 
 
 def test_env_is_set_as_typed():

@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
-from enum import EnumType
+from enum import Enum
 from types import GenericAlias, NoneType, UnionType
-from typing import Annotated, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, FiniteFloat, Json, JsonValue, TypeAdapter
 from pydantic_core import from_json
@@ -28,8 +28,9 @@ def convert(value: JsonValue, annotation: object, choices: Collection[object] = 
         options.remove(NoneType)
         if value is None or value == "null" or (value in ("none", "None") and str not in options):
             return None
-    if enum := next((option for option in options if isinstance(option, EnumType)), None):
-        choices, options = [member.value for member in enum.__members__.values()], [str]
+    for option in options:
+        if isinstance(option, type) and issubclass(option, Enum):
+            choices, options = [member.value for member in option], [str]
     if isinstance(value, str) and value.startswith("{") and any(dict in (each, get_origin(each)) for each in options):
         try:
             return from_json(value)
@@ -50,7 +51,7 @@ def convert(value: JsonValue, annotation: object, choices: Collection[object] = 
     return converted
 
 
-def _reader(kind: object) -> object:
+def _reader(kind: object) -> Any:
     """The type by which pydantic reads `kind` from text."""
     if get_origin(kind) is list:
         return Annotated[GenericAlias(list, _reader(get_args(kind)[0])), BeforeValidator(_listed)]

@@ -163,7 +163,7 @@ class RunFolder(TrainerCallback):
 
     def _compare_with(self, recipe_file: Path, earlier: RunRecord) -> None:
         """A checkpoint's weights were trained with its recipe, and its optimizer would ignore a new one."""
-        before = public_settings(yaml.safe_load(recipe_file.read_bytes()) if recipe_file.is_file() else {})
+        before = public_settings(yaml.safe_load(recipe_file.read_bytes() if recipe_file.is_file() else "{}"))
         keeps_model, problems, noted = self.record.extends_a_model and not self.recipe["overwrite_output_dir"], [], {}
         for key, now in self._resolved().items():
             if (was := before.get(key, now)) == now or key.startswith(_FREE_TO_CHANGE):

@@ -31,7 +31,7 @@ from .training_checks import training_problems
 from .training_data import SOURCES, HeldOut, coverage_prompts, load_splits, source_problems
 from .training_model import check_chat_template, inspect_model, model_init_kwargs, model_problems
 
-Config = TypeVar("Config", CoverageSFTConfig, CalDPOConfig)
+Config = TypeVar("Config", bound=CoverageSFTConfig | CalDPOConfig)
 
 
 @dataclass
@@ -119,7 +119,7 @@ def _train(job: Job[Config], recipe: Recipe, args: Config) -> None:
 def _fit_and_save(trainer: OurTrainer, recipe: Recipe, folder: RunFolder) -> None:
     args, name = trainer.args, folder.path.name
     with ExitStack() as stack:
-        if "wandb" in args.report_to and trainer.is_world_process_zero():
+        if "wandb" in (args.report_to or ()) and trainer.is_world_process_zero():
             if run := stack.enter_context(recording(args.project, args.run_name or name, folder.record.wandb_id)):
                 folder.record.wandb_id = run.id
             else:

@@ -71,8 +71,9 @@ def _demonstrate(output: OutputFolder, seed: int, size: Size) -> None:
 
     def train(model: PreTrainedModel | str, name: str, steps: int, **settings: Any) -> str:
         print(f"\nTraining {name} for {steps} steps", flush=True)
+        saved = str(folder / "models" / name)
         args = CoverageSFTConfig(
-            output_dir=str(folder / "models" / name),
+            output_dir=saved,
             max_steps=steps,
             per_device_train_batch_size=256,
             seed=seed,
@@ -88,7 +89,7 @@ def _demonstrate(output: OutputFolder, seed: int, size: Size) -> None:
         with never_deferring():  # the demo starts over, and has no use for a checkpoint
             trainer.train()
         trainer.save_model()
-        return args.output_dir
+        return saved
 
     start = train(task.model(seed), "start", size.shared_steps, learning_rate=3e-3, lr_scheduler_type="constant")
     for name, objective in BRANCHES.items():
