@@ -1,6 +1,6 @@
 """Samples as other programs save them, as rows of one sample each under our column names."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from trl_coverage.data.lists import as_list
 from trl_coverage.data.names import columns_of, find_column, plain_name
@@ -63,7 +63,7 @@ def _text_column(row: Row, where: str, taken: Mapping[str, str]) -> str:
     )
 
 
-def _of_list(row: Row, texts: list[object], where: str, rating: str) -> Iterator[Row]:
+def _of_list(row: Row, texts: Sequence[object], where: str, rating: str) -> Iterator[Row]:
     columns = [column for name in (*_PER_SAMPLE, rating) if (column := find_column(name, row, where))]
     # One verdict for several samples could mean that any passed, or that all did.
     verdicts = [each for each in columns if plain_name(each) == "correct" and row[each] is not None]
