@@ -108,6 +108,10 @@ def named_by(node):
     return field and getattr(node, field)
 
 
+def defined_in(tree):
+    return {node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)}
+
+
 @pytest.mark.parametrize("file", CONTRACTS)
 def test_upstream_still_uses_each_name_as_we_need(file):
     package, _, inner = file.partition("/")
@@ -133,7 +137,7 @@ def test_nothing_outside_compat_swaps_or_uses_a_private_upstream_name():
         if path.parts[0] == "training" and isinstance(name, str) and name in of_trainers:
             return True
         is_anothers = isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ("self", "cls", "super()")
-        return is_anothers and is_private(name) and name not in OF_NAMED_TUPLES
+        return is_anothers and is_private(name) and name not in OF_NAMED_TUPLES | defined_in(TREES[path])
 
     outside = ((path, node) for path, tree in TREES.items() if path.parts[0] != "compat" for node in ast.walk(tree))
     assert [f"{path}:{node.lineno}" for path, node in outside if offends(path, node)] == []

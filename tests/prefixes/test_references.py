@@ -62,3 +62,15 @@ def test_a_model_that_cannot_share_remembers_no_reference():
     trainer.ref_model.base_model.register_forward_hook(lambda *_: calls.append(1))
     trainer.train()
     assert len(calls) == 3
+
+
+def test_pairs_that_differ_only_in_one_side_or_in_where_the_prompt_ends_are_remembered_apart(tiny):
+    sides = [("ab", "cd", "ce"), ("ab", "cd", "cf"), ("ab", "cg", "ce"), ("abc", "d", "e")]
+    rows = [dict(zip(("prompt", "chosen", "rejected"), each, strict=True)) for each in sides]
+    still = {"learning_rate": 0, "num_train_epochs": 2, "per_device_train_batch_size": 1, "drift_steps": 0}
+    trainer, passes = dpo(tiny, rows, **still), []
+    trainer.ref_model.base_model.register_forward_hook(lambda *_: passes.append(trainer.state.epoch))
+    trainer.train()
+    assert passes and max(passes) < 1, "the second epoch must use what is remembered"
+    for side in ("chosen", "rejected"):
+        assert logged(trainer, f"rewards/{side}") == pytest.approx([0] * 8, abs=1e-5)
