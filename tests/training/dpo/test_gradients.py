@@ -10,6 +10,7 @@ from tests.support.preferences import REWARDS, ROWS, float64_run
 from tests.support.training import assert_same_steps, dpo, gradients_of, logged
 from trl_coverage import CalDPOConfig
 
+MIXED = {"loss_type": ["ipo", "sft"], "ld_alpha": 0.5, "use_weighting": True}
 STOCK = {"trainer": DPOTrainer, "config": DPOConfig}
 
 
@@ -69,11 +70,14 @@ def test_at_beta_one_cal_dpo_is_trls_sigmoid_plus_sppo_hard(tiny, options):
             assert logged(ours, key) == pytest.approx(logged(stock, key), rel=1e-3, abs=1e-5), key
 
 
-@pytest.mark.parametrize("config", [CalDPOConfig, DPOConfig])
 @pytest.mark.parametrize(
-    "settings",
-    [{"loss_type": "sigmoid"}, {"loss_type": ["ipo", "sft"], "ld_alpha": 0.5, "use_weighting": True}],
-    ids=str,
+    ("config", "settings"),
+    [
+        (CalDPOConfig, {"loss_type": "sigmoid"}),
+        (DPOConfig, {"loss_type": "hinge"}),  # its default, `sigmoid`, would mean Cal-DPO
+        (CalDPOConfig, MIXED),
+        (DPOConfig, MIXED),
+    ],
 )
 def test_stock_losses_equal_stock_trl_and_without_sharing_exactly(tiny, settings, config):
     sizes = {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 2}
