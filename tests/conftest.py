@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -27,6 +28,12 @@ from .support.models import save_tiny_model  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """accelerate collects garbage in every run, and would walk all the imported libraries each time."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
