@@ -113,6 +113,13 @@ def test_what_cannot_be_applied_is_refused_with_its_line(more, message):
         load_file(write_jsonl("a.jsonl", [row, row | more]), SFT)
 
 
+def test_a_prompt_beside_a_lone_text_must_be_part_of_it():
+    whole = {"prompt": "why?", "text": "why? because"}
+    assert listed(load_file(write_jsonl("a.jsonl", [whole]), SFT)) == [{"text": "why? because"}]
+    with pytest.raises(SetupError, match="`prompt` would be left out"):
+        load_file(write_jsonl("b.jsonl", [whole | {"text": "because"}]), SFT)
+
+
 def test_an_ignored_column_and_a_clean_data_set_are_left_alone():
     row = {"prompt": "a", "completion": "b"}
     path = write_jsonl("a.jsonl", [row | {"Weight": 3}])

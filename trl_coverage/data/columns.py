@@ -157,7 +157,7 @@ class Layout:
             return "marks the completion as undesirable, and it would be trained on."
         if self.as_is and self.names != ("text",):
             return None
-        said = name in _PARTS_OF_A_PROMPT or (self.as_is and name in ("output", "response", *RESPONSES))
+        said = name in _PARTS_OF_A_PROMPT or (self.as_is and name in ("prompt", "output", "response", *RESPONSES))
         if said and isinstance(value, str) and not any(holds(checked.get(each), value) for each in self.names):
             return f"would be left out: {' and '.join(f'`{each}`' for each in self.names)} do not hold its text."
         return None
