@@ -56,6 +56,12 @@ def test_an_analysis_that_a_sweep_is_handed_gets_its_statistics_and_reaches_the_
     assert result()["notes"] == ["Entropies are in nats."] and "points" not in result()
 
 
+def test_an_analysis_cannot_replace_another_s_field(keys):
+    (clashing := EntropyAnalysis()).key = "budget"
+    with pytest.raises(ValueError, match="would replace budget"):
+        run_sweep(SweepConfig(**keys), analyses=[*ANALYSES, clashing])
+
+
 def test_a_registered_analysis_reaches_the_terminal_and_the_page(keys, capsys):
     ANALYSES.append(EntropyAnalysis())
     try:

@@ -41,10 +41,13 @@ def run_sweep(config: SweepConfig, analyses: Sequence[Analysis] = ANALYSES) -> d
 
         scores = score_samples(scorer, design, samples) if scorer and design else None
         sweep = Sweep(config, prompts, samples, scores, [] if scores else [unscored_note(prompts)])
-        fields: dict = {"recommended_temperature": None}
+        fields: dict = {}
         for analysis in analyses:
-            fields |= analysis.fields_of(analysis.analyse(sweep))
-        return _save(sweep, fields, source.notes).as_json()
+            own = analysis.fields_of(analysis.analyse(sweep))
+            if taken := own.keys() & fields.keys():
+                raise ValueError(f"{type(analysis).__name__} would replace {', '.join(taken)} in {SWEEP_FILE.name}.")
+            fields |= own
+        return _save(sweep, {"recommended_temperature": None} | fields, source.notes).as_json()
 
 
 def _save(sweep: Sweep, fields: dict, notes: list[str]) -> SweepResult:
