@@ -1,9 +1,13 @@
 import gc
 import os
 import tempfile
+from pathlib import Path
 
 _scratch = tempfile.TemporaryDirectory(prefix="trl-coverage-tests-")
+# Only the embedder is found by name. So whatever a machine has cached, variety is measured where a test asks for it.
+_models = Path.home() / ".cache/trl-coverage-tests"
 os.environ.update(
+    HF_HUB_CACHE=str(_models / "by-name"),
     WANDB_MODE="offline",
     WANDB_SILENT="true",
     WANDB_ERROR_REPORTING="false",
@@ -42,22 +46,33 @@ def tiny(tmp_path_factory):
     return save_tiny_model(tmp_path_factory.mktemp("tiny"))
 
 
-def _download(name):
+def _download(name, cache="by-path"):
     patterns = ["config*.json", "modules.json", "*token*.json", "*_config.json", "*/config.json", "model.safetensors"]
     script = f"from huggingface_hub import snapshot_download as get; print(get({name!r}, allow_patterns={patterns}))"
-    return python("-c", script, HF_HUB_OFFLINE="0").splitlines()[-1]
+    return python("-c", script, HF_HUB_OFFLINE="0", HF_HUB_CACHE=str(_models / cache)).splitlines()[-1]
 
 
 @pytest.fixture(scope="session")
 def minilm():
-    """The folder of the default embedding model. This and `nli` are the only downloads that the tests make."""
-    return _download("sentence-transformers/all-MiniLM-L6-v2")
+    """The folder of the default embedding model. This, `nli` and `judge` are the only downloads that the tests make."""
+    return _download("sentence-transformers/all-MiniLM-L6-v2", "by-name")
 
 
 @pytest.fixture(scope="session")
 def nli():
     """The folder of a small, real NLI model."""
     return _download("cross-encoder/nli-deberta-v3-xsmall")
+
+
+@pytest.fixture(scope="session")
+def judge():
+    return _download("HuggingFaceTB/SmolLM2-135M")
+
+
+@pytest.fixture(scope="session")
+def helpers(minilm, nli, judge):
+    """The keys with which variety is measured by its default models."""
+    return {"embedding_model": minilm, "meaning_model": nli, "judge_model": judge}
 
 
 @pytest.fixture(autouse=True)

@@ -52,9 +52,19 @@ def reader(tiny, monkeypatch):
     shutil.copy("recipes/small/cal_dpo.yaml", "RECIPE")
     rows = [row | {"prompt": f"{n % 3}?"} for n, row in enumerate(completions(8))]
     made = [{"prompt": f"{n}?", "temperature": t, "text": "ab"} for n in range(6) for t in (0.5, 1)]
-    files = {"my_rows": rows, "held_out": QUIZ, "questions": QUIZ, "graded": [row | {"correct": True} for row in made]}
+    files = {
+        "my_rows": rows,
+        "held_out": QUIZ,
+        "questions": QUIZ,
+        "prompts": [{"prompt": row["prompt"]} for row in QUIZ],
+        "graded": [row | {"correct": True} for row in made],
+    }
     for name, content in (files | {"rated": [row | {"rating": row["temperature"]} for row in made]}).items():
         write_jsonl(f"{name}.jsonl", content)
+    Path("data").mkdir()
+    for name in ("data/part-1", "poems-1", "poems-2"):
+        write_jsonl(f"{name}.jsonl", rows)
+    Path("news.csv").write_text("prompt,completion\nwhy?,so\n")
     preferences, vectors = Dataset.from_list(pairs(4)), np.random.default_rng(0).normal(size=(2, 10, 3))
     return {
         **{"model": "my_model", "tokenizer": make_tokenizer(), "lora": lora(), "prompts": ["a"], "texts": ["bc"]},
@@ -101,7 +111,8 @@ def test_the_examples_run(reader, page, wandb_folder):
                     run_line(line)
         elif language == "yaml":
             keys = {"model_name_or_path": "my_model", "train_file": "my_rows.jsonl", "max_steps": 1, "output_dir": "y"}
-            Path("example.yaml").write_text(yaml.safe_dump(keys) + code)
+            unset = {key: value for key, value in keys.items() if key not in yaml.safe_load(code)}
+            Path("example.yaml").write_text(yaml.safe_dump(unset) + code)
             assert main(["sft", "--config", "example.yaml", "--coverage_eval", str("coverage_eval" in code)]) == 0
         elif "temperature" in (row := json.loads(code)):
             rows = write_jsonl("example.jsonl", [row] * 10)

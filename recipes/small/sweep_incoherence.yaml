@@ -9,3 +9,4 @@ output_dir: runs/sweep_incoherence
 temperatures: [0.3, 0.8, 1.5]
 num_samples: 2
 max_new_tokens: 64
+variety: false

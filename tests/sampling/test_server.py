@@ -155,6 +155,13 @@ def test_every_parameter_is_sent_with_bounded_concurrency_and_no_openai_credenti
     }
 
 
+def test_prompts_alone_get_their_variety_from_a_server(stub, helpers):
+    prompts = write_jsonl("alone.jsonl", [{"prompt": row["prompt"]} for row in QUESTIONS])
+    found = sweep(**stub.keys | {"eval_file": prompts}, **helpers)
+    assert found["by_variety"] and found["incoherence"] is None and found["baseline"] is None
+    assert all({"distinct", "sound"} <= point["figures"].keys() for point in found["points"])
+
+
 def test_min_p_reaches_the_server_the_store_and_the_serving_config(stub):
     result = sweep(**stub.keys, min_p=0.25)
     assert {body["min_p"] for _, body in stub.requests} == {0.25} and "min_p=0.25" in result["vllm"]

@@ -33,8 +33,9 @@ def fails(capsys, **keys):
 
 
 def sweep(**keys):
-    """Without the report, which takes a second to draw."""
-    return run_sweep(SweepConfig(**keys))
+    """Without the report, which takes a second to draw, and without variety unless a key of it is given."""
+    asks = keys.keys() & {"variety", "meaning_model"}
+    return run_sweep(SweepConfig(**keys, **({} if asks else {"variety": False})))
 
 
 def lines(path):

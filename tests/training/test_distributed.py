@@ -38,7 +38,7 @@ TWO_RANKS = ["--per_device_train_batch_size", "2", "--gradient_accumulation_step
 
 
 @pytest.fixture(scope="module")
-def recipes(tiny, minilm, tmp_path_factory):
+def recipes(tiny, minilm, nli, tmp_path_factory):
     """name -> (command line, starting weights). 28 rows make three steps of eight and a short last window."""
     folder = tmp_path_factory.mktemp("recipes")
     adapter = save_trained_adapter(tiny, folder / "start")
@@ -56,6 +56,7 @@ def recipes(tiny, minilm, tmp_path_factory):
         rows = [{"prompt": f"{n}?", "references": list("abcdefghijklmnopqrstuvwxyz")} for n in range(prompts)]
         file = write_jsonl(folder / f"references{prompts}.jsonl", rows)
         sampling = {"coverage_num_samples": 16, "coverage_max_new_tokens": 6, "coverage_stop": list("0123456789 ")}
+        scoring |= {"coverage_embedding_model": minilm, "coverage_meaning_model": nli, "coverage_judge_model": tiny}
         return {"coverage_eval": True, "coverage_eval_file": file, "coverage_eval_steps": 2, **sampling, **scoring}
 
     settings = {
@@ -101,7 +102,7 @@ def recipes(tiny, minilm, tmp_path_factory):
             "drift_steps": 1,
         },
         "adapter": continued | measured(3, coverage_scoring="answers"),
-        "precomputed": continued | {"precompute_ref_log_probs": True} | measured(1, coverage_embedding_model=minilm),
+        "precomputed": continued | {"precompute_ref_log_probs": True} | measured(1),
     }
     return {
         name: (
@@ -162,7 +163,7 @@ def test_two_ranks_really_ran(together):
             facts = json.loads((folder / name / f"rank{rank}.json").read_text())
             assert facts["world_size"] == 2 and facts["zero_stage"] == stage and wrapper in facts["wrapper"]
     assert "Prefix sharing is on" in printed and not re.search("Prefix sharing is (off|skipped)", printed)
-    assert printed.count("Reward drift at step") == 1, "only one rank speaks"
+    assert printed.count("has been below 1e+09") == 1, "only one rank speaks"
 
 
 @pytest.mark.parametrize("name", COMPARED)
@@ -178,9 +179,9 @@ def test_the_saved_update_and_the_logs_equal_those_of_one_process(together, alon
 
 @pytest.mark.parametrize("name", ["adapter", "precomputed"])
 def test_ranks_measure_the_precision_and_recall_that_one_process_does(together, alone, name):
-    for key in ("eval_precision", "eval_recall", "eval_cut_off"):
+    for key in ("eval_precision", "eval_recall", "eval_cut_off", "eval_distinct"):
         expected = history(alone / name, key)
-        assert list(expected) == [2, 4] and max(expected.values()) > 0
+        assert list(expected) == [0, 2, 4] and max(expected.values()) > 0
         assert history(together[1] / name, key) == pytest.approx(expected), key
 
 

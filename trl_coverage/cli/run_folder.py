@@ -12,16 +12,9 @@ from transformers import TrainerCallback, TrainingArguments
 from trl_coverage.compat.stock_trainer import save_with_card
 from trl_coverage.core.output_folder import OutputFolder
 from trl_coverage.core.records import Record, RecordFile
-from trl_coverage.core.run_files import (
-    CARD,
-    MODEL_FILES,
-    RECIPE_NAME,
-    RECORD_NAME,
-    WEIGHT_FILES,
-    checkpoints_in,
-    number_of,
-)
+from trl_coverage.core.run_files import CARD, MODEL_FILES, RECORD_NAME, WEIGHT_FILES, checkpoints_in, number_of
 from trl_coverage.core.secrets import public_settings
+from trl_coverage.core.start_model import RECIPE_NAME
 from trl_coverage.core.storage import Format, digest_of, write_whole
 from trl_coverage.errors import SetupError, refuse
 from trl_coverage.training.common.checkpoints import (

@@ -14,8 +14,8 @@ from trl import DatasetMixtureConfig, ModelConfig, ScriptArguments, get_peft_con
 from trl_coverage.compat.model_internals import leave_out_of_ddp
 from trl_coverage.core.keys import key
 from trl_coverage.core.ranks import has_accelerator, held_by_first_rank
-from trl_coverage.core.run_files import RECIPE_NAME
 from trl_coverage.core.signals import deferring_signals
+from trl_coverage.core.start_model import RECIPE_NAME
 from trl_coverage.data.columns import ColumnSpec
 from trl_coverage.errors import SetupError, as_setup_error, refuse
 from trl_coverage.report.wandb_runs import recording

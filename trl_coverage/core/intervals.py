@@ -24,6 +24,9 @@ class Estimate:
     def covering(self, other: "Estimate") -> "Estimate":
         return Estimate(self.value, min(self.low, other.low), max(self.high, other.high))
 
+    def times(self, factor: float) -> "Estimate":
+        return Estimate(factor * self.value, factor * self.low, factor * self.high)
+
     def within(self, least: float, most: float) -> "Estimate":
         return Estimate(*np.clip([self.value, self.low, self.high], least, most).tolist())
 

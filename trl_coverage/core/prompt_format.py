@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from pydantic import Field
-from transformers.utils import cached_file
 
 from .records import Record, RecordFile
 from .storage import Format
@@ -25,9 +24,4 @@ def record_format(folder: Path, trained_on: PromptFormat) -> None:
 
 
 def recorded_format(name: str, revision: str | None) -> PromptFormat | None:
-    """Of a folder or a Hub repository."""
-    try:
-        path = Path(cached_file(name, FORMAT_FILE, revision=revision))
-    except (OSError, TypeError):  # there is none
-        return None
-    return record.prompt_format if (record := _RECORD.read(path)) else None
+    return record.prompt_format if (record := _RECORD.read_beside(name, revision)) else None

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
+from transformers.utils import cached_file
 
 from trl_coverage.errors import SetupError
 
@@ -35,6 +36,14 @@ class RecordFile(Generic[R]):
 
     def write(self, folder: Path, record: R) -> None:
         write_whole(folder / self.name, self.text(record))
+
+    def read_beside(self, model: str, revision: str | None) -> R | None:
+        """From a model's folder or Hub repository."""
+        try:
+            path = Path(cached_file(model, self.name, revision=revision))
+        except (OSError, TypeError):  # there is none
+            return None
+        return self.read(path)
 
     def read(self, path: Path) -> R | None:
         """From the file, or the folder that holds it. None where there is none."""

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Literal
 
 from .prompt_format import FORMAT_FILE
+from .start_model import RECIPE_NAME, START_FILE
 
 RunKind = Literal["training", "study", "report", "demo"]
 
-CARD, RECIPE_NAME, RECORD_NAME, STATE_FILE = "README.md", "resolved_recipe.yaml", "run.json", "trainer_state.json"
+CARD, RECORD_NAME, STATE_FILE = "README.md", "run.json", "trainer_state.json"
 WEIGHT_FILES = (
     *("model.safetensors", "model-?????-of-?????.safetensors", "model.safetensors.index.json"),
     *("adapter_config.json", "adapter_model.safetensors", "ref/adapter_config.json", "ref/adapter_model.safetensors"),
@@ -22,7 +23,8 @@ MODEL_FILES = (
     *WEIGHT_FILES,
     *_OFTEN_EDITED,
     *("tokenizer.json", "tokenizer.model", "special_tokens_map.json", "added_tokens.json", "processor_config.json"),
-    *("preprocessor_config.json", "additional_chat_templates/*.jinja", "training_args.bin", STATE_FILE, FORMAT_FILE),
+    *("preprocessor_config.json", "additional_chat_templates/*.jinja", "training_args.bin", STATE_FILE),
+    *(FORMAT_FILE, START_FILE),
 )
 _CHECKPOINT_FILES = (
     *MODEL_FILES,

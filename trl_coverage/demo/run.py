@@ -100,6 +100,7 @@ def _demonstrate(output: OutputFolder, seed: int, size: Size) -> None:
             temperatures=list(size.temperatures),
             num_samples=size.budget,
             max_new_tokens=TOKENS_PER_SAMPLE,
+            variety=False,  # its equations are no language
             min_precision=MIN_PRECISION,
             recall_ceiling=task.ceiling(equations, size.budget),
             batch_size=2000,

@@ -9,6 +9,11 @@ def percent(estimate: Estimate | None, sign: str = "", absent: str = "-") -> str
     return absent if estimate is None else interval(estimate, f"{sign}.1f", scale=100)
 
 
+def figure(name: str, estimate: Estimate | None, sign: str = "") -> str:
+    """`distinct` is a count, and every other figure a share."""
+    return interval(estimate, f"{sign}.1f") if name == "distinct" else percent(estimate, sign)
+
+
 def interval(estimate: Estimate | None, spec: str, scale: float = 1) -> str:
     if estimate is None:
         return "-"

@@ -6,7 +6,7 @@ from rich.table import Table as RichTable
 
 from trl_coverage.core.terminal import printable
 
-from .types import Report, Table
+from .types import Report, Section, Table
 
 PRINTED_EXCERPTS = 3
 
@@ -14,22 +14,30 @@ PRINTED_EXCERPTS = 3
 def print_report(report: Report) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     console.width = console.width if console.is_terminal else 160
+    for section in report.opening:
+        _print_section(console, section)
     if len(report.details) == 1:
         console.print(f"\n{printable(report.details[0].title)}", style="bold")
     for table in [*(report.details[0].tables if len(report.details) == 1 else ()), *report.summary.tables]:
         _print_table(console, table)
     if len(report.details) > 1:
         console.print(printable(report.method), style="dim")
-    for section in report.sections:
-        console.print(f"\n{printable(section.title)}", style="bold underline")
-        console.print(printable("\n".join(section.findings)))
-        for table in section.tables:
-            _print_table(console, table)
-        if section.excerpts:
-            rows = [[about, text[:200]] for about, _, text in section.excerpts[:PRINTED_EXCERPTS]]
-            _print_table(console, Table(section.excerpts_title, ["sample", "how it begins"], rows))
+    for section in (each for each in report.sections if not each.headline):
+        _print_section(console, section)
     for note in report.notes:
         console.print(f"Note: {printable(note)}")
+
+
+def _print_section(console: Console, section: Section) -> None:
+    console.print(f"\n{printable(section.title)}", style="bold underline")
+    if section.headline:
+        console.print(printable(section.headline), style="bold", soft_wrap=True)
+    console.print(printable("\n".join(section.findings)))
+    for table in section.tables:
+        _print_table(console, table)
+    if section.excerpts:
+        rows = [[about, text[:200]] for about, _, text in section.excerpts[:PRINTED_EXCERPTS]]
+        _print_table(console, Table(section.excerpts_title, ["sample", "how it begins"], rows))
 
 
 def _print_table(console: Console, table: Table) -> None:

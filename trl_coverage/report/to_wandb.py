@@ -16,7 +16,10 @@ def log_report(report: Report, folder: Path) -> None:
             return
         tables = {table.title: table for table in (*report.summary.tables, report.data) if table}
         for section in report.sections:
-            parts = [Table("Findings", ["finding"], [[each] for each in section.findings]), *section.tables]
+            parts = [
+                Table("Findings", ["finding"], [[each] for each in (section.headline, *section.findings) if each]),
+                *section.tables,
+            ]
             if section.excerpts:
                 parts.append(Table(section.excerpts_title, ["sample", "prompt", "text"], section.excerpts))
             prefix = re.sub(r"[^\w -]+", "", section.title)  # a key becomes a file name

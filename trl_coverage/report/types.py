@@ -46,6 +46,7 @@ class Section:
     excerpts_title: str = ""
     code: dict[str, str] = field(default_factory=dict)  # by title; this and the samples are for the page only
     samples: list[SampleList] = field(default_factory=list)
+    headline: str = ""  # the report opens with it, and then with this section
 
 
 @dataclass
@@ -58,6 +59,10 @@ class Report:
     details: list[Section]  # the page ends with them, and the terminal shows the tables of a lone one
     results: Record  # for programs
     data: Table | None = None  # numbers to chart in W&B
+
+    @property
+    def opening(self) -> list[Section]:
+        return [each for each in self.sections if each.headline]
 
     @property
     def pictures(self) -> list[Picture]:

@@ -12,6 +12,12 @@ from trl_coverage.data.prompts import Prompt
 from .params import SamplingParams
 
 UNKNOWN_TEMPERATURE = -1.0  # of samples that were saved without one
+# Our reasons for a sample's end, and those of common servers.
+_WAS_CUT_OFF = dict.fromkeys(("length", "max_tokens"), True) | dict.fromkeys(
+    ("eos", "stop", "eos_token", "stop_sequence", "end_turn"), False
+)
+
+
 _PLACE = {"prompt_index", "temperature", "sample_index"}
 _ABSENT: tuple[object, ...] = (None, [], {})
 
@@ -45,6 +51,11 @@ class Sample:
     statistics: dict[str, float] = field(default_factory=dict)  # whatever was asked for, at T above 0
     correct: bool | float | None = None  # a file's own verdict or reward
     rating: float | None = None
+
+    @property
+    def was_cut_off(self) -> bool | None:
+        """By the length limit. None where it does not say."""
+        return _WAS_CUT_OFF.get(str(self.finish_reason).lower())
 
     def contents(self) -> dict[str, object]:
         """The fields that it has, but for those that say which sample it is."""

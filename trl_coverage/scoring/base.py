@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import JsonValue
+from transformers import TrainerState
 
 from trl_coverage.data.prompts import Prompt, at_most
 from trl_coverage.sampling.types import Sample
@@ -26,6 +27,7 @@ class PromptScores:
     figures: dict[str, float]
     accepted: NDArray | None = None  # one flag per sample
     curve: NDArray | None = None  # whatever the scorer's `curve` needs the mean of
+    classes: NDArray | None = None  # each sample's class of meaning, where variety is measured
 
 
 class Meanings(NamedTuple):
@@ -51,12 +53,20 @@ class Scorer(ABC):
         """Figures that need all prompts at once, by prompt id. `read` gives a prompt's samples."""
         return {}
 
+    def start_over(self, trainer_state: TrainerState | None = None) -> None:  # noqa: B027
+        """Forget what earlier samples added to the notes."""
+
     def curve(self, mean: NDArray) -> NDArray:
         """Precision at each of `LAMBDAS`, from the mean over prompts of their `curve` scores."""
         return mean
 
     @abstractmethod
     def describe(self, budget: int) -> Meanings: ...
+
+    @property
+    def sees_variety(self) -> bool:
+        """Whether its recall is worth steering by. Otherwise `distinct` takes its place."""
+        return True
 
     def notes(self) -> list[str]:
         """What a reader of the figures must know."""

@@ -6,7 +6,7 @@ from trl_coverage.errors import SetupError
 from .answers import AnswerScorer
 from .base import Scorer
 from .embedding import Embedder
-from .texts import TextScorer
+from .texts import FEWEST_SINGLES, TextScorer, has_one_reference
 from .verified import VerifierScorer
 from .verifiers import Verifier, find_verifier
 
@@ -36,6 +36,13 @@ def choose_scorer(
     if kind == "verifier":
         return VerifierScorer(find_verifier(verifier or _implied_verifier(first)), threshold)
     return AnswerScorer() if kind == "answers" else TextScorer(Embedder(embedding_model, device))
+
+
+def has_nothing_to_score_against(prompts: list[Prompt], most: int | None) -> bool:
+    """A lone reference is judged against those of other prompts, so a handful of them are as good as none."""
+    kinds = set(map(implied_kind, prompts))
+    are_few = min(len(prompts), most or len(prompts)) < FEWEST_SINGLES
+    return kinds == {None} or (kinds == {"texts"} and are_few and all(map(has_one_reference, prompts)))
 
 
 def implied_kind(prompt: Prompt) -> str | None:

@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.preprocessing import normalize
 
-from trl_coverage.compat.model_internals import unsharded_loading
-from trl_coverage.core.modes import keeping_random_state
 from trl_coverage.errors import SetupError
 
+from .loading import ModelMissing, loading
 from .vocabulary import Vocabulary
 
 DEFAULT_EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -26,11 +25,8 @@ class Embedder:
         from sentence_transformers import SentenceTransformer  # slow to import, and most jobs never embed
 
         self.name, self.device = name, device
-        try:
-            with unsharded_loading(), keeping_random_state():
-                self._model = SentenceTransformer(name, device=device)
-        except (OSError, ValueError) as error:
-            raise SetupError(f"The embedding model {name} cannot be loaded: {error}") from None
+        with loading("embedding", name):
+            self._model = SentenceTransformer(name, device=device)
         tokenizer = self._model.tokenizer
         self.vocabulary = Vocabulary(getattr(tokenizer, "backend_tokenizer", tokenizer))
         self._window = min(self._model.max_seq_length or LONGEST_WINDOW, LONGEST_WINDOW) - SPARE_TOKENS
@@ -56,8 +52,8 @@ class Embedder:
             if where or self.vocabulary.is_foreign(text for texts in references.values() for text in texts[:4]):
                 try:
                     return Embedder(MULTILINGUAL_EMBEDDING_MODEL, self.device)
-                except SetupError as error:
-                    raise SetupError(
+                except ModelMissing as error:
+                    raise ModelMissing(
                         f"References that are not in English need another `embedding_model`. {error}"
                     ) from None
         elif where:

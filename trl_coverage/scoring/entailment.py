@@ -1,20 +1,22 @@
 """Whether one answer to a question entails another, by a natural language inference (NLI) model."""
 
 from collections.abc import Sequence
+from enum import Enum
 from functools import cache, cached_property
 from typing import NamedTuple
 
 import torch
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, PreTrainedModel
 
-from trl_coverage.compat.model_internals import unsharded_loading
 from trl_coverage.errors import SetupError
 
+from .loading import loading
 from .vocabulary import Vocabulary
 
 DEFAULT_NLI_MODEL = "cross-encoder/nli-deberta-v3-base"
 BATCH_SIZE = 32
 MOST_TOKENS = 512  # where the model does not say
+SURE_CONTRADICTION = 0.95  # opposite words, as in "too big" and "too small a box", get less
 _WITHOUT_NLI = "use `clustering: exact_match` and another `grader` than `entailment`"
 
 
@@ -24,63 +26,101 @@ class Claim(NamedTuple):
     following: str  # an answer that may follow from it
 
 
+class Pair(NamedTuple):
+    granted: str
+    following: str
+
+
+class Relation(Enum):
+    """Each value is how the label's name begins."""
+
+    ENTAILS, CONTRADICTS, NEITHER = "entail", "contradict", ""
+
+
 class Entailment:
     """Its labels and tokenizer are read at once; the weights load when the first claim is judged."""
 
     def __init__(self, name: str, device: torch.device | str = "cpu", revision: str | None = None) -> None:
         self.name, self.device, self.revision = name, device, revision
-        try:
+        with loading("NLI", name):
             labels = AutoConfig.from_pretrained(name, revision=revision).id2label
-        except (OSError, ValueError) as error:
-            raise SetupError(f"The NLI model {name} cannot be loaded: {error}") from None
-        entailing = [number for number, label in labels.items() if label.casefold().startswith("entail")]
-        if len(entailing) != 1:
+        self._relations = [
+            next(each for each in Relation if labels[number].casefold().startswith(each.value))
+            for number in range(len(labels))
+        ]
+        if self._relations.count(Relation.ENTAILS) != 1:
             raise SetupError(
                 f"{name} is no NLI model: the `id2label` of its config must name one entailment label, and has "
                 f"{list(labels.values())[:5]}."
             )
-        self.label, self._tokenizer = entailing[0], AutoTokenizer.from_pretrained(name, revision=revision)
+        with loading("NLI", name):
+            self._tokenizer = AutoTokenizer.from_pretrained(name, revision=revision)
         self._vocabulary = Vocabulary(self._tokenizer.backend_tokenizer)
+
+    def load(self) -> PreTrainedModel:
+        return self._model
 
     @cached_property
     def _model(self) -> PreTrainedModel:
-        with unsharded_loading():
+        with loading("NLI", self.name):
             model = AutoModelForSequenceClassification.from_pretrained(
                 self.name, revision=self.revision, dtype=torch.float32
             )
         return model.to(self.device).eval()
 
+    def reads_language(self, questions: Sequence[str], answers: Sequence[str] = ()) -> bool:
+        """Answers may be rare terms, so only their script tells."""
+        unread = sum(not self._vocabulary.reads(text) for text in (*questions, *answers))
+        return unread <= len(questions) / 10 and not self._vocabulary.is_foreign(questions)
+
     def check_language(self, questions: Sequence[str], answers: Sequence[str] = ()) -> None:
-        """Refuses a language that the model cannot read. Answers may be rare terms, so only their script tells."""
-        unread = [text for text in (*questions, *answers) if not self._vocabulary.reads(text)]
-        if len(unread) > len(questions) / 10 or self._vocabulary.is_foreign(questions):
+        if not self.reads_language(questions, answers):
+            unread = next((text for text in (*questions, *answers) if not self._vocabulary.reads(text)), questions[0])
             raise SetupError(
-                f"{self.name} cannot read the language of {(unread or questions)[0]!r:.60}. Set `nli_model` "
-                f"to a multilingual one, or {_WITHOUT_NLI}."
+                f"{self.name} cannot read the language of {unread!r:.60}. Set `nli_model` to a multilingual one, or "
+                f"{_WITHOUT_NLI}."
             )
 
-    @torch.no_grad()
     def __call__(self, claims: Sequence[Claim]) -> list[bool]:
         """For each claim, whether entailment is the likeliest label. Nothing follows from an unreadable answer."""
         reads = cache(self._vocabulary.reads)
-        readable = [claim for claim in set(claims) if reads(claim.granted) and reads(claim.following)]
-        distinct = sorted(readable, key=lambda claim: (len(claim.question + "".join(claim)), claim))  # little padding
-        verdicts: dict[Claim, bool] = {}
-        for start in range(0, len(distinct), BATCH_SIZE):
-            some = distinct[start : start + BATCH_SIZE]
-            inputs = self._tokenizer(
-                [f"{question} {granted}" for question, granted, _ in some],
-                [f"{question} {following}" for question, _, following in some],
-                padding=True,
-                return_tensors="pt",
-            )
-            positions = getattr(self._model.config, "max_position_embeddings", MOST_TOKENS)
-            if (length := inputs["input_ids"].shape[1]) > (most := min(self._tokenizer.model_max_length, positions)):
+        pairs = {
+            claim: Pair(f"{claim.question} {claim.granted}", f"{claim.question} {claim.following}")
+            for claim in claims
+            if reads(claim.granted) and reads(claim.following)
+        }
+        for claim, pair in pairs.items():
+            if (length := self._length(pair)) > self._most_tokens:
                 raise SetupError(
-                    f"Two answers to {some[-1].question!r:.60} are too long for {self.name}: with the question they "
-                    f"have {length} tokens, and it reads {most}. Shorten them with `stop` or `max_new_tokens`, set an "
-                    f"`nli_model` that reads more, or {_WITHOUT_NLI}."
+                    f"Two answers to {claim.question!r:.60} are too long for {self.name}: with the question they have "
+                    f"{length} tokens, and it reads {self._most_tokens}. Shorten them with `stop` or "
+                    f"`max_new_tokens`, set an `nli_model` that reads more, or {_WITHOUT_NLI}."
                 )
-            labels = self._model(**inputs.to(self.device)).logits.argmax(dim=1)
-            verdicts.update(zip(some, (labels == self.label).tolist(), strict=True))
-        return [verdicts.get(claim, False) for claim in claims]
+        found = self._classify(set(pairs.values()))
+        return [claim in pairs and found[pairs[claim]] is Relation.ENTAILS for claim in claims]
+
+    def relations(self, pairs: Sequence[Pair]) -> list[Relation]:
+        """Neither, where a text is empty or unreadable, or the two are too long."""
+        readable = {pair for pair in set(pairs) if all(text and self._vocabulary.reads(text) for text in pair)}
+        found = self._classify({pair for pair in readable if self._length(pair) <= self._most_tokens})
+        return [found.get(pair, Relation.NEITHER) for pair in pairs]
+
+    @torch.no_grad()
+    def _classify(self, pairs: set[Pair]) -> dict[Pair, Relation]:
+        ordered, found = sorted(pairs, key=lambda pair: (len("".join(pair)), pair)), []  # little padding
+        for start in range(0, len(ordered), BATCH_SIZE):
+            granted, following = zip(*ordered[start : start + BATCH_SIZE], strict=True)
+            inputs = self._tokenizer([*granted], [*following], padding=True, return_tensors="pt")
+            chances, likeliest = self._model(**inputs.to(self.device)).logits.softmax(dim=1).max(dim=1)
+            for chance, label in zip(chances.tolist(), likeliest.tolist(), strict=True):
+                is_doubtful = self._relations[label] is Relation.CONTRADICTS and chance < SURE_CONTRADICTION
+                found.append(Relation.NEITHER if is_doubtful else self._relations[label])
+        return dict(zip(ordered, found, strict=True))
+
+    def _length(self, pair: Pair) -> int:
+        return len(self._tokenizer(*pair, verbose=False)["input_ids"])
+
+    @cached_property
+    def _most_tokens(self) -> int:
+        positions = getattr(self._model.config, "max_position_embeddings", MOST_TOKENS)
+        return min(self._tokenizer.model_max_length, positions)

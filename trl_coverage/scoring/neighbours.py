@@ -64,15 +64,20 @@ def chance_distance(references: NDArray, decoys: NDArray, chance: float) -> floa
     return float(np.sort(distances)[max(int(chance * (len(distances) + 1)) - 1, 0)]) - SAME_VECTOR / 2
 
 
+def inside_balls(references: NDArray, samples: NDArray, reach: float) -> NDArray:
+    """[R, G] which samples lie in the ball of which reference."""
+    fellows = min(2, len(references) - 1)
+    radii = np.minimum(ball_radii(references, fellows), reach)[:, None] if fellows else reach
+    return cdist(references, samples) < radii
+
+
 def nearest_hit(references: NDArray, counts: NDArray, samples: NDArray, reach: float = np.inf) -> tuple[float, float]:
     """Precision and recall for one prompt, from its distinct references [R, D] with their counts [R].
 
     A sample credits only its nearest reference, and only from inside that reference's ball. So one central answer
     cannot cover them all, and scattered nonsense covers none. No ball is wider than `reach`, and a lone one is as wide.
     """
-    distances, fellows = cdist(references, samples), min(2, len(references) - 1)
-    inside = distances < (np.minimum(ball_radii(references, fellows), reach)[:, None] if fellows else reach)
-    nearest = distances.argmin(axis=0)
+    inside, nearest = inside_balls(references, samples, reach), cdist(references, samples).argmin(axis=0)
     credited = np.unique(nearest[inside[nearest, np.arange(len(samples))]])
     return float(inside.any(axis=0).mean()), float(counts[credited].sum() / counts.sum())
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
-from .neighbours import SAME_VECTOR, chance_distance, nearest_hit
+from .neighbours import SAME_VECTOR, chance_distance, inside_balls, nearest_hit
 
 NONSENSE_CHANCE = 0.02
 OTHER_PROMPTS_CHANCE = 0.04
@@ -38,6 +38,9 @@ class References:
     def are_near(self, samples: NDArray) -> NDArray:
         """False for the samples that are too far for any ball."""
         return cdist(self.vectors, samples).min(axis=0) < self.reach
+
+    def are_hit_by(self, samples: NDArray) -> NDArray:
+        return np.any(inside_balls(self.vectors, samples, self.reach), axis=0)
 
     def figures(self, prefix: str, samples: NDArray, sound: NDArray) -> dict[str, float]:
         """Samples that are not `sound` hit nothing."""

@@ -44,7 +44,7 @@ class TextScorer(Scorer):
     def usable(self, prompts: list[Prompt], most: int | None = None) -> list[Prompt]:
         texts, prompts = {prompt.id: _reference_texts(prompt) for prompt in prompts}, at_most(prompts, most)
         self._texts = {prompt.id: texts[prompt.id] for prompt in prompts}
-        self._single = sum(len(set(map(str.casefold, each))) == 1 for each in self._texts.values())
+        self._single = sum(map(has_one_reference, prompts))
         if self._single == len(prompts) < FEWEST_SINGLES:
             raise SetupError(f"With one reference per prompt, scoring needs at least {FEWEST_SINGLES} prompts.")
         self.embed = self.embed.for_references({prompt.where: texts[prompt.id] for prompt in prompts})
@@ -67,7 +67,7 @@ class TextScorer(Scorer):
         if held and len(rest.counts) > 1:
             scores |= rest.figures("human_", self._reference_vectors(prompt.id)[:held], np.ones(held, dtype=bool))
             scores |= rest.figures("like_for_like_", drawn[:held], sound[:held])
-        return PromptScores(scores)
+        return PromptScores(scores, sound & references.are_hit_by(drawn))
 
     def score_pooled(self, prompts: Sequence[Prompt], read: ReadSamples) -> dict[str, PromptScores]:
         owners: list[str] = []
@@ -105,6 +105,10 @@ class TextScorer(Scorer):
     def curve(self, mean: NDArray) -> NDArray:
         reference, generated = mean
         return pr_curve(reference, generated, LAMBDAS)[0].mean(axis=0)
+
+    @property
+    def sees_variety(self) -> bool:
+        return self._single <= len(self._texts) / 2
 
     def describe(self, budget: int) -> Meanings:
         if self._single == len(self._texts):
@@ -165,6 +169,10 @@ class TextScorer(Scorer):
         share = max(MOST_DECOYS // len(self._texts), 1)
         some = {each: self._reference_vectors(each)[:share] for each in islice(self._texts, MOST_DECOYS)}
         return np.repeat(list(some), [len(each) for each in some.values()]), np.concatenate(list(some.values()))
+
+
+def has_one_reference(prompt: Prompt) -> bool:
+    return len({_answer(text).casefold() for text in prompt.references()} - {""}) == 1
 
 
 def _reference_texts(prompt: Prompt) -> tuple[str, ...]:

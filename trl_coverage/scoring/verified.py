@@ -31,7 +31,7 @@ class VerifierScorer(Scorer):
         self._identity = ""
         self.start_over(trainer_state=None)
 
-    def start_over(self, trainer_state: TrainerState | None) -> None:
+    def start_over(self, trainer_state: TrainerState | None = None) -> None:
         self.trainer_state = trainer_state
         self.judged = self.raised = self.accepted = 0
         self._first_error = ""

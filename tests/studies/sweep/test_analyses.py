@@ -50,7 +50,7 @@ def first_token_entropies(keys, prompts):
 
 
 def test_an_analysis_that_a_sweep_is_handed_gets_its_statistics_and_reaches_the_json(keys):
-    found = run_sweep(SweepConfig(**keys, prompt_format="text"), analyses=[EntropyAnalysis()])
+    found = run_sweep(SweepConfig(**keys, prompt_format="text", variety=False), analyses=[EntropyAnalysis()])
     expected = first_token_entropies(keys, [row["prompt"] for row in QUESTIONS])
     assert found["entropies"] == result()["entropies"] == {"means": pytest.approx(expected, rel=1e-4)}
     assert result()["notes"] == ["Entropies are in nats."] and "points" not in result()

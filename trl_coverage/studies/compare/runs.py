@@ -33,7 +33,7 @@ def read_runs(folders: Sequence[Path]) -> list[Run]:
 def _read_run(folder: Path) -> Run:
     sweep, calibration = SWEEP_FILE.read(folder / SWEEP_FILE.name), STUDY_FILE.read(folder / STUDY_FILE.name)
     history, study = History.read(folder), sweep or calibration
-    if not (study or history.drift_sets() or history.coverage_sets()):
+    if not (study or history.drift_sets() or history.coverage_sets() or history.variety_sets()):
         raise SetupError(
             f"{folder} has nothing to report: no finished sweep ({SWEEP_FILE.name}) or calibration "
             f"({STUDY_FILE.name}), and no trainer_state.json with drift or recall. For a trained model, run "

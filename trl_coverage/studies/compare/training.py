@@ -42,8 +42,12 @@ class History:
         found = [each for each in self._between("eval_", "recall") if self.series(f"eval_{each}precision")]
         return [each for each in found if not ((match := _OTHER_RECALL.fullmatch(each)) and match[1] in found)]
 
+    def variety_sets(self) -> list[str]:
+        return [each for each in self._between("eval_", "distinct") if self.series(f"eval_{each}sound")]
+
     def measurements(self) -> list[LogEntry]:
         keys = {"drift/chosen", *(f"eval_{each}recall" for each in self._between("eval_", "recall"))}
+        keys |= {f"eval_{each}distinct" for each in self.variety_sets()}
         return [entry for entry in self.entries if keys & entry.keys()]
 
     def _between(self, start: str, end: str) -> list[str]:
@@ -89,6 +93,12 @@ def training_summary(runs: Sequence[Curves]) -> Section:
         summary.tables.append(Table("Coverage at the last evaluation", ["run", "step", *panels], rows, caption))
         caption = "Precision and recall during training."
         summary.pictures.append(picture("training", caption, lambda: _against_steps(sets, panels)))
+    if sets := [each for run in runs for each in run.by_set("eval_", run.history.variety_sets())]:
+        caption = "Different answers among a prompt's samples, and the share that is sound, as logged in training."
+        panels = {"distinct": "Different answers", "sound": "Sound"}
+        rows = [each.last_row([*panels], ".2f") for each in sets]
+        summary.tables.append(Table("Variety at the last evaluation", ["run", "step", *panels], rows, caption))
+        summary.pictures.append(picture("variety", caption, lambda: _against_steps(sets, panels)))
     return summary
 
 

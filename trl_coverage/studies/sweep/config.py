@@ -13,6 +13,7 @@ from trl_coverage.sampling.params import SamplingKeys
 from trl_coverage.sampling.statistics import Statistics
 from trl_coverage.scoring.choose import KINDS
 from trl_coverage.scoring.embedding import DEFAULT_EMBEDDING_MODEL
+from trl_coverage.scoring.variety.keys import VarietyKeys
 from trl_coverage.studies.config import Files, StudyConfig, listed
 
 DEFAULT_TEMPERATURES = [0.3, 0.5, 0.7, 0.85, 1.0, 1.2, 1.5]
@@ -21,15 +22,17 @@ FEWEST_BLOCKS = 5
 MOST_CONCURRENCY = 1000  # the `openai` client's connection pool
 _FOR_LOADING = ("model_revision", "dtype", "attn_implementation", "load_in_4bit", "reshape_top_k")
 _FOR_SAMPLING = (*(each.name for each in fields(SamplingKeys)), "batch_size", "server_url", "server_concurrency")
+_FOR_SAMPLING += ("baseline_model",)
 
 
 @dataclass(kw_only=True)
-class SweepConfig(StudyConfig):
+class SweepConfig(StudyConfig, VarietyKeys):
     output_dir: str = key("runs/sweep", "Where the samples, results and report go.")
     model_name_or_path: str | None = key(None, "A model or an adapter. With `server_url`, the name it is served as.")
     samples_file: Files = key(None, "Score these samples, made elsewhere, instead of sampling from a model.")
     server_url: str | None = key(None, "Sample from this OpenAI-compatible server, such as http://localhost:8000/v1.")
     server_concurrency: int = key(64, "The most requests to have open at the server.")
+    baseline_model: str | None = key(None, "The model to compare variety with, or `none`. By default the run's start.")
 
     temperatures: list[float] | None = key(None, f"The grid; 0 is greedy. By default {DEFAULT_TEMPERATURES}.")
     num_samples: int | None = key(None, f"The budget per prompt that recall is for. By default {DEFAULT_NUM_SAMPLES}.")
@@ -40,7 +43,7 @@ class SweepConfig(StudyConfig):
     scoring: str | None = key(None, "How to score. By default it follows from the columns.", choices=KINDS)
     verifier: str | None = key(None, "`exact_match`, `math`, or a reward function as `file.py:name`.")
     verifier_threshold: float = key(1.0, "The least reward that accepts.")
-    embedding_model: str = key(DEFAULT_EMBEDDING_MODEL, "The sentence-transformers model for reference texts.")
+    embedding_model: str = key(DEFAULT_EMBEDDING_MODEL, "The sentence-transformers model that embeds texts.")
     min_precision: float = key(0.0, "The floor, from 0 to 1, under which no temperature is recommended.")
     recall_ceiling: float | None = key(None, "A known limit on recall, to draw in the figure.")
 
@@ -66,6 +69,10 @@ class SweepConfig(StudyConfig):
         return [*listed(self.samples_file), *super().inputs]
 
     @property
+    def insists_on_variety(self) -> bool:
+        return super().insists_on_variety or self.baseline_model not in (None, "none")
+
+    @property
     def least_length(self) -> int:
         return WORKING_ROOM if self.verifier == "math" else super().least_length
 
@@ -73,6 +80,7 @@ class SweepConfig(StudyConfig):
         yield from self._source_problems()
         yield from self._study_problems()
         yield from super().problems()
+        yield from self.variety_problems()
         grid = [1] if self.temperatures is None else self.temperatures
         yield from grid_problems(grid, 1 if self.num_samples is None else self.num_samples)
         yield from self.not_shares("min_precision", "recall_ceiling")

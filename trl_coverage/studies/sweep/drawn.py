@@ -34,20 +34,18 @@ class DrawnSource:
         with PartialState().main_process_first():
             self.prompts = read_prompts(config)
 
-    def scorer(self) -> Scorer | None:
-        return scorer_for(self.config, self.prompts, can_go_without=True)
+    def scorer(self) -> Scorer:
+        return scorer_for(self.config, self.prompts)
 
-    def design(self, prompts: list[Prompt]) -> Design:
+    def design(self, prompts: list[Prompt], is_needed: bool) -> Design:
         blocks = self.config.num_blocks
         return plan(prompts, self.budget, default_blocks(len(prompts)) if blocks is None else blocks)
 
+    def has_reshape(self, needs: Statistics) -> bool:
+        return needs.reshape
+
     def samples(self, prompts: list[Prompt], design: Design | None, needs: Statistics) -> Samples:
         config, count = self.config, design.samples_per_prompt if design else self.budget
-        if needs and config.server_url:
-            raise SetupError(
-                f"{prompts[0].where}: there are no references and no verifier. The incoherence signal, which does "
-                "without them, is unavailable with `server_url`: it needs the logits."
-            )
         temperatures = sorted(map(float, config.temperatures or DEFAULT_TEMPERATURES))
         sampler, provenance = _sampler_for(config, prompts, needs)
         store = SampleStore(config.folder, provenance, self.index, needs, config.overwrite_output_dir)
@@ -61,7 +59,7 @@ def _sampler_for(config: SweepConfig, prompts: list[Prompt], statistics: Statist
         from trl_coverage.sampling.server import ServerSampler  # needs the `server` extra
 
         server = ServerSampler(config.server_url, name, config.server_concurrency)
-        served = _served_model(server.root, config)
+        served = model_files(config, server.root)
         config = with_length(with_format(config, prompts, served), prompts, served)
         identity = server.identity(None if config.overwrite_output_dir else config.folder)
         return server, Provenance(identity, config.params, config.prompt_format)
@@ -72,8 +70,10 @@ def _sampler_for(config: SweepConfig, prompts: list[Prompt], statistics: Statist
     return SavedModelSampler(model, config.batch_size, statistics), provenance
 
 
-def _served_model(root: str | None, config: SweepConfig) -> SavedModel | None:
+def model_files(config: SweepConfig, root: str | None = None) -> SavedModel | None:
     """A served model may have any name. One that is a folder here, or a Hub model's, has files to go by."""
+    if not config.server_url:
+        return SavedModel(config.model_name_or_path or "", config)
     for name in filter(None, [root, config.model_name_or_path]):
         if "/" in name or Path(name).is_dir():
             trusted = config.trust_remote_code and name == config.model_name_or_path  # not what a server names

@@ -2,22 +2,24 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import reduce
 from operator import or_
 
-from trl_coverage.data.prompts import at_most
 from trl_coverage.errors import refuse
 from trl_coverage.sampling.index import SampleIndex
 from trl_coverage.sampling.statistics import NO_STATISTICS
+from trl_coverage.scoring.variety.meter import load_meter
 from trl_coverage.studies.output import replacing_result, study_files, study_folder
 from trl_coverage.studies.setup import join_ranks
 
 from .analyses import ANALYSES
+from .baseline import draw_baseline, find_baseline, unless_it_fails
 from .config import SweepConfig
 from .drawn import DrawnSource
 from .saved.measuring import FEATURES_FILE
 from .saved.source import SavedSource
-from .scoring import score_samples, unscored_note
+from .scoring import require_something_to_measure, score_samples, unscored_note
 from .serving import SERVING_FILE, generation_config, serving_notes, vllm_call
 from .types import SWEEP_FILE, Analysis, Source, Sweep, SweepResult
 
@@ -26,28 +28,49 @@ def run_sweep(config: SweepConfig, analyses: Sequence[Analysis] = ANALYSES) -> d
     """Writes `sweep.json` and returns its contents, on the first rank. The others only sample. See docs/sweeps.md."""
     refuse(config.problems())
     ranks, features = join_ranks(), [FEATURES_FILE] * bool(config.samples_file and config.model_name_or_path)
-    with study_folder(config, SWEEP_FILE.name, SERVING_FILE, *features), closing(SampleIndex()) as index:
+    with (
+        study_folder(config, SWEEP_FILE.name, SERVING_FILE, *features),
+        closing(SampleIndex()) as index,
+        closing(SampleIndex()) as baseline_index,
+    ):
         if config.samples_file and not ranks.is_main_process:
             return None
         source: Source = SavedSource(config, index) if config.samples_file else DrawnSource(config, index)
         config, scorer = source.config, source.scorer()
-        prompts = (scorer.usable if scorer else at_most)(source.prompts, config.num_prompts)
-        design = source.design(prompts) if scorer else None
-
+        prompts, has_references = scorer.usable(source.prompts, config.num_prompts), scorer.kind != "prompts"
+        variety, notes = load_meter(config, scorer, prompts, config.embedding_model, str(ranks.device))
         needs = reduce(or_, (analysis.needs(config, scorer) for analysis in analyses), NO_STATISTICS)
+        design = None
+        if has_references or variety:
+            design = source.design(prompts, is_needed=has_references or config.insists_on_variety)
+        else:
+            require_something_to_measure(config, prompts, source.has_reshape(needs), notes)
+        start = baseline = None
+        with unless_it_fails(config, notes):
+            start = find_baseline(config) if variety else None
+
         samples = source.samples(prompts, design, needs)
+        with unless_it_fails(config, notes):
+            drawn = draw_baseline(start, config, prompts, samples, baseline_index) if start else None
+            if drawn and design and ranks.is_main_process:
+                baseline = replace(drawn, scores=score_samples(scorer, variety, design, drawn.samples))
         if not ranks.is_main_process:
             return None
 
-        scores = score_samples(scorer, design, samples) if scorer and design else None
-        sweep = Sweep(config, prompts, samples, scores, [] if scores else [unscored_note(prompts)])
-        fields: dict = {}
-        for analysis in analyses:
-            own = analysis.fields_of(analysis.analyse(sweep))
-            if taken := own.keys() & fields.keys():
-                raise ValueError(f"{type(analysis).__name__} would replace {', '.join(taken)} in {SWEEP_FILE.name}.")
-            fields |= own
-        return _save(sweep, {"recommended_temperature": None} | fields, source.notes).as_json()
+        scorer.start_over()  # its notes are of the swept model alone
+        scores = score_samples(scorer, variety, design, samples) if design else None
+        sweep = Sweep(config, prompts, samples, scores, [] if has_references else [unscored_note(prompts)], baseline)
+        return _save(sweep, _analyse(sweep, analyses), [*notes, *source.notes]).as_json()
+
+
+def _analyse(sweep: Sweep, analyses: Sequence[Analysis]) -> dict:
+    fields: dict = {}
+    for analysis in analyses:
+        own = analysis.fields_of(analysis.analyse(sweep))
+        if taken := own.keys() & fields.keys():
+            raise ValueError(f"{type(analysis).__name__} would replace {', '.join(taken)} in {SWEEP_FILE.name}.")
+        fields |= own
+    return {"recommended_temperature": None} | fields
 
 
 def _save(sweep: Sweep, fields: dict, notes: list[str]) -> SweepResult:

@@ -14,6 +14,7 @@ from trl_coverage.sampling.statistics import NO_STATISTICS, Statistics
 from trl_coverage.sampling.store import Provenance
 from trl_coverage.sampling.types import Sample
 from trl_coverage.scoring.base import PromptScores, Scorer
+from trl_coverage.scoring.variety.meter import VarietyMeter
 
 from .config import SweepConfig
 from .design import Design
@@ -28,6 +29,12 @@ class Samples:
     count: int  # the most that are used of a prompt at one temperature
     statistics: Statistics  # what they carry
     provenance: Provenance | None
+
+    @property
+    def as_trained(self) -> int:
+        """The place of the temperature nearest to 1, and greedy only if there is no other."""
+        grid = self.temperatures
+        return min(range(len(grid)), key=lambda at: (grid[at] == 0, abs(grid[at] - 1)))
 
     def of(self, prompt: Prompt, temperature: float, block: int = 0, size: int | None = None) -> list[Sample]:
         size = size or self.count
@@ -50,6 +57,16 @@ class Scores:
     selection: ScoredSplit
     test: ScoredSplit
     left_out: int
+    variety: VarietyMeter | None = None
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The model that the swept one started from, at one temperature."""
+
+    name: str
+    samples: Samples
+    scores: Scores | None = None
 
 
 @dataclass(frozen=True)
@@ -59,8 +76,9 @@ class Sweep:
     config: SweepConfig
     prompts: list[Prompt]
     samples: Samples
-    scores: Scores | None  # None for prompts alone
+    scores: Scores | None  # None for prompts alone, where variety is not measured
     notes: list[str] = field(default_factory=list)  # what a reader must know; analyses add to it
+    baseline: Baseline | None = None
 
 
 class Source(Protocol):
@@ -70,9 +88,11 @@ class Source(Protocol):
     prompts: list[Prompt]
     notes: list[str]
 
-    def scorer(self) -> Scorer | None: ...
+    def scorer(self) -> Scorer: ...
 
-    def design(self, prompts: list[Prompt]) -> Design: ...
+    def design(self, prompts: list[Prompt], is_needed: bool) -> Design | None: ...
+
+    def has_reshape(self, needs: Statistics) -> bool: ...
 
     def samples(self, prompts: list[Prompt], design: Design | None, needs: Statistics) -> Samples: ...
 
@@ -95,7 +115,7 @@ class Analysis(ABC, Generic[R]):
     kind: type[R]
     pictures: tuple[str, ...] = ()  # their names, so that a user's file of such a name is refused before the work
 
-    def needs(self, config: SweepConfig, scorer: Scorer | None) -> Statistics:
+    def needs(self, config: SweepConfig, scorer: Scorer) -> Statistics:
         """What the sampler must measure for it."""
         return NO_STATISTICS
 

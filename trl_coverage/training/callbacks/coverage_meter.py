@@ -22,14 +22,16 @@ from trl_coverage.sampling.prompting import FormatChoice, choose_format, in_form
 from trl_coverage.sampling.statistics import Statistics
 from trl_coverage.sampling.types import Request, Sample
 from trl_coverage.scoring.base import PromptScores
-from trl_coverage.scoring.choose import choose_scorer
+from trl_coverage.scoring.choose import choose_scorer, has_nothing_to_score_against
+from trl_coverage.scoring.prompts_alone import PromptsAlone
 from trl_coverage.scoring.table import figure_names, score_prompts
-from trl_coverage.scoring.verified import VerifierScorer
+from trl_coverage.scoring.variety.meter import load_meter
 
 from .precision_recall_settings import CoverageEvalSettings
 from .trained_format import format_of_rows
 
 LEAST_LENGTH = 64
+SCORING_DEVICE = "cpu"  # the accelerator's memory is the trainer's
 
 
 @dataclass
@@ -46,6 +48,7 @@ class CoverageMeter:
         self, sets: Mapping[str, list[Prompt]] | list[Prompt], settings: CoverageEvalSettings, seed: int
     ) -> None:
         named = sets if isinstance(sets, Mapping) else {"": sets}
+        self.settings = settings
         self.sets = {name: SetMeter(prompts, settings, seed) for name, prompts in named.items()}
 
 
@@ -62,16 +65,17 @@ class SetMeter:
             [*settings.coverage_problems()]
             or [*self.params.problems(), *grid_problems([self.temperature], self.num_samples)]
         )
+        keys, embedding_model = settings.variety_keys(), settings.coverage_embedding_model
+        kind, verifier, most = settings.coverage_scoring, settings.coverage_verifier, settings.coverage_num_prompts
         with keeping_random_state():
-            self.scorer = choose_scorer(
-                prompts,
-                settings.coverage_scoring,
-                settings.coverage_verifier,
-                settings.coverage_verifier_threshold,
-                settings.coverage_embedding_model,
-                device="cpu",  # the accelerator's memory is the trainer's
-            )
-        self.prompts = self.scorer.usable(prompts, settings.coverage_num_prompts)
+            if kind or verifier or keys.variety is False or not has_nothing_to_score_against(prompts, most):
+                threshold = settings.coverage_verifier_threshold
+                self.scorer = choose_scorer(prompts, kind, verifier, threshold, embedding_model, SCORING_DEVICE)
+            else:
+                self.scorer, keys.variety = PromptsAlone(), True
+            self.prompts = self.scorer.usable(prompts, most)
+            keys.variety = True if settings.coverage_collapse_stop else keys.variety
+            self.variety, self.notes = load_meter(keys, self.scorer, self.prompts, embedding_model, SCORING_DEVICE)
 
     def fit_to(self, trainer: Trainer) -> str:
         """Encode the prompts for this trainer's model, so that a bad one fails now. Returns the choices, in words."""
@@ -97,9 +101,8 @@ class SetMeter:
         with keeping_random_state():
             samples, scores = self._sample(trainer), {}
             if trainer.is_world_process_zero():
-                if isinstance(self.scorer, VerifierScorer):
-                    self.scorer.start_over(trainer.state)
-                scores = score_prompts(self.scorer, self.prompts, lambda prompt: samples[prompt.id])
+                self.scorer.start_over(trainer.state)
+                scores = score_prompts(self.scorer, self.prompts, lambda prompt: samples[prompt.id], self.variety)
         means = {
             name: float(np.mean([s.figures[name] for s in scores.values() if name in s.figures]))
             for name in figure_names(scores)

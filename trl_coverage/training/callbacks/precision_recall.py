@@ -1,4 +1,4 @@
-"""Precision and recall during training."""
+"""Precision, recall and variety during training."""
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,8 +18,10 @@ from trl_coverage.data.types import Row
 from trl_coverage.errors import SetupError
 from trl_coverage.scoring.base import recall_of
 from trl_coverage.scoring.embedding import DEFAULT_EMBEDDING_MODEL
+from trl_coverage.scoring.variety.figures import VARIETY_FIGURES
 from trl_coverage.scoring.verifiers import Verifier
 
+from .collapse import CollapseAlert
 from .coverage_meter import CoverageMeter, Measurement, SetMeter
 from .precision_recall_settings import CoverageEvalSettings
 from .trackers import before_the_summary, is_run_summary, log_media, log_scalars, shield_from_wandb
@@ -30,11 +32,11 @@ _DEFAULTS = CoverageEvalSettings()
 
 
 class PrecisionRecallCallback(TrainerCallback):
-    """Samples from the model, scores the samples, and logs `eval_precision` and `eval_recall`. See docs/scoring.md.
+    """Samples from the model, and logs `eval_precision`, `eval_recall` and `eval_distinct`. See docs/scoring.md.
 
     Args:
         trainer: An SFT or DPO trainer, ours or TRL's.
-        eval_dataset: Rows with a prompt and its references, or a dict of such sets. By default, the trainer's own.
+        eval_dataset: Rows with a prompt and any references, or a dict of such sets. By default, the trainer's own.
         steps: Optimizer steps between measurements. By default it measures at each evaluation.
         meter: A ready `CoverageMeter`, in place of `eval_dataset` and the arguments below.
 
@@ -58,6 +60,14 @@ class PrecisionRecallCallback(TrainerCallback):
         verifier_threshold: float = _DEFAULTS.coverage_verifier_threshold,
         embedding_model: str = DEFAULT_EMBEDDING_MODEL,
         leakage: bool = False,
+        variety: bool | None = None,
+        judge_model: str = _DEFAULTS.coverage_judge_model,
+        meaning_model: str = _DEFAULTS.coverage_meaning_model,
+        reward_model: str | None = None,
+        reward_threshold: float = _DEFAULTS.coverage_reward_threshold,
+        collapse_threshold: float = _DEFAULTS.coverage_collapse_threshold,
+        collapse_patience: int = _DEFAULTS.coverage_collapse_patience,
+        collapse_stop: bool = False,
         meter: CoverageMeter | None = None,
     ) -> None:
         self.trainer = trainer = cast(Trainer, trainer)
@@ -75,21 +85,42 @@ class PrecisionRecallCallback(TrainerCallback):
                 coverage_verifier_threshold=verifier_threshold,
                 coverage_embedding_model=embedding_model,
                 coverage_leakage=leakage,
+                coverage_variety=variety,
+                coverage_judge_model=judge_model,
+                coverage_meaning_model=meaning_model,
+                coverage_reward_model=reward_model,
+                coverage_reward_threshold=reward_threshold,
+                coverage_collapse_threshold=collapse_threshold,
+                coverage_collapse_patience=collapse_patience,
+                coverage_collapse_stop=collapse_stop,
             )
             meter = CoverageMeter(_prompts(trainer, eval_dataset), settings, trainer.args.seed)
-        self.meters, self.steps = meter.sets, steps
+        self.meters, self.steps, self._collapse = meter.sets, steps, CollapseAlert(trainer, meter.settings)
         shield_from_wandb(trainer)
         self._choices = {name: each.fit_to(trainer) for name, each in self.meters.items()}
         self._latest: dict[str, tuple[int, dict[str, float]]] = {}  # by set: the step, and its metrics
         self._began: float | None = None
         self._spent = 0.0
         self._told: set[str] = set()
-        best_by = (trainer.args.metric_for_best_model or "").removeprefix("eval_")
-        if "" not in self.meters and best_by in ("precision", "recall"):
+        self._check_metric_for_best_model(trainer.args)
+
+    def _check_metric_for_best_model(self, args: TrainingArguments) -> None:
+        best_by = (args.metric_for_best_model or "").removeprefix("eval_")
+        if "" not in self.meters and best_by in ("precision", "recall", *VARIETY_FIGURES):
             raise SetupError(
                 f"Each evaluation set has its own {best_by}. Name one, as in "
                 f"`metric_for_best_model: {next(iter(self.meters))}_{best_by}`."
             )
+        for name, meter in self.meters.items():
+            figure = best_by.removeprefix(name and f"{name}_")
+            if figure in VARIETY_FIGURES and not meter.variety:
+                raise SetupError(
+                    " ".join([f"`metric_for_best_model: {best_by}` needs variety measured.", *meter.notes])
+                )
+            if figure in ("precision", "recall") and meter.scorer.kind == "prompts":
+                raise SetupError(f"`metric_for_best_model: {best_by}` needs references. `distinct` does not.")
+            if figure == "top_share":  # transformers takes all but a loss as better when greater
+                args.greater_is_better = False
 
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
@@ -98,6 +129,10 @@ class PrecisionRecallCallback(TrainerCallback):
         # Early stopping reads the metrics in its own `on_evaluate`, which must come after ours.
         handler = self.trainer.callback_handler
         handler.callbacks = sorted(handler.callbacks, key=lambda each: isinstance(each, EarlyStoppingCallback))
+        self._collapse.on_resume(state, control)
+        for name, meter in self.meters.items():
+            if meter.variety and state.global_step == 0:
+                self._measure(name, state)
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         if self.steps and state.global_step % self.steps == 0:
@@ -118,14 +153,18 @@ class PrecisionRecallCallback(TrainerCallback):
                 metrics.update(self._latest[name][1])
             elif not training or not self.steps or needed or state.global_step == 0:
                 metrics.update(self._measure(name, state))
+            if needed and str(best_by).endswith("top_share") and self.meters[name].variety:
+                metrics.setdefault(f"eval_{name and f'{name}_'}top_share", 1.0)  # no prompt has two sound samples
 
     def on_log(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **given: dict[str, float]
     ) -> None:
-        for name in self.meters:
-            if is_run_summary(given["logs"]) and not self._is_measured(name, state):
-                with before_the_summary(state):
-                    self._measure(name, state)
+        if is_run_summary(given["logs"]):
+            with before_the_summary(state):
+                for name in self.meters:
+                    if not self._is_measured(name, state):
+                        self._measure(name, state)
+                self._collapse.on_last_measurement(state, control)
 
     def _is_measured(self, name: str, state: TrainerState) -> bool:
         return name in self._latest and self._latest[name][0] == state.global_step
@@ -140,6 +179,8 @@ class PrecisionRecallCallback(TrainerCallback):
             log_media(self.trainer, lambda: _media(meter, measurement, prefix))
         if self.trainer.is_world_process_zero():
             self._tell(name, measurement, time.perf_counter() - started)
+        if "distinct" in measurement.figures and self.trainer.is_in_train:
+            self._collapse.see(name, measurement.figures["distinct"], state, self.trainer.control)
         return metrics
 
     def _tell(self, name: str, measurement: Measurement, seconds: float) -> None:
@@ -148,8 +189,9 @@ class PrecisionRecallCallback(TrainerCallback):
         cost = f"{len(meter.prompts)} prompts x {meter.num_samples} samples, {tokens} tokens, {seconds:.1f} s"
         if self._began is not None and self.trainer.is_in_train:
             cost += f"; {self._spent / (time.perf_counter() - self._began):.0%} of the run so far"
-        meanings = meter.scorer.describe(meter.num_samples)
-        lines = [f"{figure.capitalize()} is {text}." for figure, text in meanings._asdict().items()]
+        meanings = meter.scorer.describe(meter.num_samples)._asdict() if "recall" in measurement.figures else {}
+        meanings |= {"sound": meter.variety.soundness} if meter.variety else {}
+        lines = [*(f"{figure.capitalize()} is {text}." for figure, text in meanings.items()), *meter.notes]
         if left_out := len(meter.prompts) - len(measurement.scores):
             lines.append(f"The verifier gave None for {left_out} of {len(meter.prompts)} prompts, which are left out.")
         new = [line for line in [self._choices[name], *lines, *meter.scorer.notes()] if line not in self._told]
@@ -159,7 +201,7 @@ class PrecisionRecallCallback(TrainerCallback):
 
 def _media(meter: SetMeter, measurement: Measurement, prefix: str) -> dict[str, object]:
     rows = [
-        [str(prompt), sample.text, None if scores.accepted is None else bool(scores.accepted[at])]
+        [str(prompt), sample.text, *(None if of is None else of[at].item() for of in (scores.accepted, scores.classes))]
         for prompt in meter.prompts[:TABLE_PROMPTS]
         if (scores := measurement.scores.get(prompt.id)) is not None
         for at, sample in enumerate(measurement.samples[prompt.id][:TABLE_SAMPLES])
@@ -170,12 +212,12 @@ def _media(meter: SetMeter, measurement: Measurement, prefix: str) -> dict[str, 
     else:
         budgets = {name.removeprefix("pass_at_"): value for name, value in measurement.figures.items()}
         axes, points = ["k", "pass_at_k"], [[int(k), value] for k, value in budgets.items() if k.isdecimal()]
-    return {
-        f"eval/{prefix}samples": wandb.Table(columns=["prompt", "sample", "accepted"], data=rows),
-        f"eval/{prefix}curve": wandb.plot.line(
-            wandb.Table(columns=[*axes], data=points), axes[0], axes[1], title="Coverage"
-        ),
-    }
+    table = wandb.Table(columns=["prompt", "sample", "accepted", "meaning"], data=rows)
+    media: dict[str, object] = {f"eval/{prefix}samples": table}
+    if points:
+        line = wandb.Table(columns=[*axes], data=points)
+        media[f"eval/{prefix}curve"] = wandb.plot.line(line, axes[0], axes[1], title="Coverage")
+    return media
 
 
 def add_if_configured(trainer: Trainer, eval_dataset: EvalData | None, meter: CoverageMeter | None) -> None:
@@ -189,7 +231,7 @@ def add_if_configured(trainer: Trainer, eval_dataset: EvalData | None, meter: Co
 def _prompts(trainer: Trainer, eval_dataset: EvalData | None) -> dict[str, list[Prompt]]:
     data = trainer.eval_dataset if eval_dataset is None else eval_dataset
     if data is None:
-        raise SetupError("Measuring precision and recall needs an `eval_dataset` with prompts and references.")
+        raise SetupError("Measuring coverage needs an `eval_dataset` with prompts.")
     sets = {
         str(name): held_out_prompts(rows) for name, rows in (data if isinstance(data, Mapping) else {"": data}).items()
     }

@@ -13,12 +13,12 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 
 from trl_coverage.compat.trainers import DPOTrainer
 from trl_coverage.errors import SetupError, refuse
-from trl_coverage.report.wandb_runs import despite_wandb
 
+from .alerts import raise_alert
 from .drift import drift_metrics
 from .probe import Probe, probed_sets
 from .stored_state import restore, store
-from .trackers import before_the_summary, is_run_summary, log_media, log_scalars, shield_from_wandb, wandb_run
+from .trackers import before_the_summary, is_run_summary, log_media, log_scalars, shield_from_wandb
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,6 @@ DEFAULT_PATIENCE = 3
 WIDE_SPACING, CLOSEST_SPACING = 16, 3
 PROBES_IN_A_SHORT_RUN = 4
 TABLE_ROWS = 10
-LONGEST_TITLE = 64  # of a W&B alert
 
 
 @dataclass
@@ -176,15 +175,7 @@ class RewardDriftCallback(TrainerCallback):
             f"{metrics['drift/chosen_below_zero']:.0%} of chosen responses are less likely than under the reference. "
             "Try a lower learning rate, a higher beta or a calibrated loss."
         )
-        if stop:
-            message += " Stopping the run."
-            control.should_training_stop = True
-            control.should_save = control.should_save or self.trainer.args.save_strategy == "steps"
-        if state.is_world_process_zero:
-            logger.warning(message)
-        if run := wandb_run(self.trainer):
-            with despite_wandb():
-                run.alert(title=f"Reward drift{name and f' in {name}'}"[:LONGEST_TITLE], text=message, level="WARN")
+        raise_alert(self.trainer, control, f"Reward drift{name and f' in {name}'}", message, stop)
 
 
 def _key(key: str, set_name: str) -> str:

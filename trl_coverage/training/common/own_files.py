@@ -11,6 +11,7 @@ from trl_coverage.compat.trainer_hooks import TrainerHooks, uploading_only
 from trl_coverage.core.output_folder import DRAFT_NAME, OutputFolder
 from trl_coverage.core.prompt_format import FORMAT_FILE
 from trl_coverage.core.run_files import CARD, WEIGHT_FILES
+from trl_coverage.core.start_model import START_FILE
 from trl_coverage.core.terminal import warn_once
 
 PUSHING_NAME = ".pushing"
@@ -77,7 +78,7 @@ class OwnFiles(TrainerHooks):
         if self.accelerator.is_main_process:
             folder.mkdir(exist_ok=True)
             cards = (self._output.path / name for name in self._output.own(CARD))
-            for file in (*cards, *checkpoint.glob(FORMAT_FILE)):
+            for file in (*cards, *checkpoint.glob(FORMAT_FILE), *checkpoint.glob(START_FILE)):
                 shutil.copy(file, folder)
         return folder
 

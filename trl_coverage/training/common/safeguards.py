@@ -22,6 +22,7 @@ from trl_coverage.core.prompt_format import PromptFormat
 from trl_coverage.core.ranks import held_by_first_rank, on_first_rank
 from trl_coverage.core.secrets import public_settings
 from trl_coverage.core.signals import deferring_signals
+from trl_coverage.core.start_model import StartModel
 from trl_coverage.data.types import Row
 from trl_coverage.errors import Interrupted, TrainingError, refuse
 from trl_coverage.training.callbacks.stored_state import state_of, store
@@ -44,6 +45,7 @@ from .saved_model import complete_saved_model
 
 class Safeguards(OwnFiles):
     run_inputs = Inputs()
+    started_from: StartModel | None = None
     _rows_format: PromptFormat | None = None
     _resuming: Resuming | None = None
     _resumed_state: TrainerState | None = None
@@ -123,7 +125,7 @@ class Safeguards(OwnFiles):
         return loss
 
     def after_saving(self, folder: Path) -> None:
-        complete_saved_model(self, folder, self._rows_format)
+        complete_saved_model(self, folder, self._rows_format, self.started_from)
 
     def before_optimizer_step(self, gradient_norm: Tensor | float | None) -> None:
         self._guard.check_step(gradient_norm)

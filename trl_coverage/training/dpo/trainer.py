@@ -27,6 +27,7 @@ from trl_coverage.training.common.arguments import default_output_dir, launch_pr
 from trl_coverage.training.common.papers import cite
 from trl_coverage.training.common.rows import prepare_pairs, with_standard_rows
 from trl_coverage.training.common.safeguards import Safeguards
+from trl_coverage.training.common.saved_model import start_model
 
 from .config import CalDPOConfig, CalibrationSettings, calibrated_loss_in, dpo_problems, weighted_losses
 from .default_loss import STOCK_DEFAULT, leaves_the_loss_open, trained_plain_dpo, with_default_loss
@@ -56,7 +57,7 @@ class CalDPOTrainer(Safeguards, DPOHooks):
         args = args or CalDPOConfig(output_dir=default_output_dir(model, "Cal-DPO"))
         self._chose_its_loss, args = leaves_the_loss_open(args), with_default_loss(args)
         refuse(dpo_problems(args))
-        kwargs = with_standard_rows(kwargs, args)
+        kwargs, self.started_from = with_standard_rows(kwargs, args), start_model(model, args)
         self._calibration = settings = settings_in(args, CalibrationSettings)
         self.reward_columns = list(settings.reward_columns or [])
         if self.reward_columns:

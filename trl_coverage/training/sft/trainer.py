@@ -33,6 +33,7 @@ from trl_coverage.training.common.arguments import (
 from trl_coverage.training.common.papers import cite
 from trl_coverage.training.common.rows import prepare_sft_rows, with_standard_rows
 from trl_coverage.training.common.safeguards import Safeguards
+from trl_coverage.training.common.saved_model import start_model
 
 from .config import CoverageSFTConfig, sft_problems, unread_settings
 from .prompt_groups import PromptGroupSampler
@@ -62,7 +63,7 @@ class CoverageSFTTrainer(Safeguards, SFTHooks):
         kwargs: Call = by_name(SFTTrainer, more) | named
         args = as_config(args or CoverageSFTConfig(output_dir=default_output_dir(model, "SFT")), SFTConfig)
         refuse(sft_problems(args))
-        kwargs = with_standard_rows(kwargs, args)
+        kwargs, self.started_from = with_standard_rows(kwargs, args), start_model(model, args)
         loss_type = args.loss_type
         objective = settings_in(args, OBJECTIVES[loss_type])
         if loss_type != "nll" and kwargs.get("compute_loss_func") is not None:

@@ -5,6 +5,7 @@ from trl_coverage.studies.sweep.types import Analysis
 from .budget.analysis import BudgetAnalysis
 from .frontier.analysis import FrontierAnalysis
 from .incoherence.analysis import IncoherenceAnalysis
+from .variety.analysis import VarietyAnalysis
 
-ANALYSES: list[Analysis] = [FrontierAnalysis(), BudgetAnalysis(), IncoherenceAnalysis()]
+ANALYSES: list[Analysis] = [FrontierAnalysis(), VarietyAnalysis(), BudgetAnalysis(), IncoherenceAnalysis()]
 PICTURES = [name for analysis in ANALYSES for name in analysis.pictures]

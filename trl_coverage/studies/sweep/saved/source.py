@@ -43,16 +43,22 @@ class SavedSource:
         self.prompts = _not_broken_off(contents, self.temperatures, config.num_samples or 1)
         self.notes = list(_notes(contents, len(self.prompts), self.temperatures))
 
-    def scorer(self) -> Scorer | None:
+    def scorer(self) -> Scorer:
         config, graded, rows = self.config, self.contents.graded, self.contents.rows
         if not graded or config.verifier is not None or config.scoring not in (None, "verifier"):
-            return scorer_for(config, self.prompts, can_go_without=self.reshape)
+            return scorer_for(config, self.prompts)
         if graded < rows:
             raise SetupError(f"Only {graded} of the {rows} samples in {config.source} have `correct`.")
         return VerifierScorer(None, config.verifier_threshold)
 
-    def design(self, prompts: list[Prompt]) -> Design:
-        design = _design_for(self.contents, prompts, self.temperatures, self.config)
+    def design(self, prompts: list[Prompt], is_needed: bool) -> Design | None:
+        try:
+            design = _design_for(self.contents, prompts, self.temperatures, self.config)
+        except SetupError as error:
+            if is_needed or not self.reshape:  # the incoherence signal takes any number of texts
+                raise
+            self.notes.append(f"Variety is not measured. {error}")
+            return None
         refuse(self.config.budget_problems(design.budget, len(self.temperatures)))
         total = self.contents.counts.total() + self.contents.strangers
         if unused := total - len(prompts) * len(self.temperatures) * design.samples_per_prompt:
@@ -61,6 +67,9 @@ class SavedSource:
                 f"{design.samples_per_prompt} samples at each T."
             )
         return design
+
+    def has_reshape(self, needs: Statistics) -> bool:
+        return self.reshape
 
     def samples(self, prompts: list[Prompt], design: Design | None, needs: Statistics) -> Samples:
         config, contents = self.config, self.contents

@@ -19,7 +19,7 @@ from .study import Outcomes, default_budgets, study_budgets
 class BudgetAnalysis(Analysis[ByBudget]):
     key, kind, pictures = "by_budget", ByBudget, ("budget", "response")
 
-    def needs(self, config: SweepConfig, scorer: Scorer | None) -> Statistics:
+    def needs(self, config: SweepConfig, scorer: Scorer) -> Statistics:
         return Statistics(score=config.slopes == "score", entropy=config.turn)
 
     def analyse(self, sweep: Sweep) -> ByBudget | None:

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from trl_coverage.data.prompts import fingerprint
 from trl_coverage.report.types import Section
 from trl_coverage.sampling.types import UNKNOWN_TEMPERATURE
+from trl_coverage.scoring.base import Meanings
+from trl_coverage.scoring.variety.figures import UNSOUND
 from trl_coverage.studies.sweep.types import Analysis, Scores, Sweep, SweepResult
 
 from .estimates import point_of
 from .recommendation import Measured, advise
-from .result import Example, Frontier, Means, Point, PromptCounts, Scoring, Units
+from .result import BY_VARIETY, Example, Frontier, Means, Point, PromptCounts, Scoring, Units
 from .section import frontier_section
 
 EXAMPLE_PROMPTS, EXAMPLE_SAMPLES = 3, 5
@@ -26,22 +28,27 @@ class FrontierAnalysis(Analysis[Frontier]):
         scorer, design, test, config = scores.scorer, scores.design, scores.test, sweep.config
         named = [None if t == UNKNOWN_TEMPERATURE else t for t in sweep.samples.temperatures]
         points = [point_of(t, blocks, scorer, design.budget) for t, blocks in zip(named, test.scores, strict=True)]
-        chosen_on, reported = Measured.of(scores.selection, design.budget), Measured.of(test, design.budget)
+        chosen_on, reported = Measured.of(scores.selection, scores), Measured.of(test, scores)
         advice = advise(sweep, scores)
         sweep.notes.extend([*advice.notes, *_cautions(points, advice.place, config.min_precision)])
         if scores.left_out:
             sweep.notes.append(f"The verifier gave None for {scores.left_out} prompts, which are left out.")
         sweep.notes.extend(scorer.notes())
         references = sorted((prompt.id, prompt.references_key()) for prompt in design.test.prompts)
+        meanings, measured = scorer.describe(design.budget), [scorer.kind, scorer.settings]
+        if variety := scores.variety if reported.axes is BY_VARIETY else None:
+            meanings = Meanings(variety.soundness, f"the number of meanings among the sound samples of {design.budget}")
+            measured.append(variety.settings)
         return Frontier(
-            scoring=Scoring(kind=scorer.kind, **scorer.describe(design.budget)._asdict()),
+            scoring=Scoring(kind=scorer.kind, **meanings._asdict()),
+            by_variety=variety is not None,
             budget=design.budget,
             unit="block" if design.by_blocks else "prompt",
             num_prompts=PromptCounts(
                 selection=len(scores.selection.prompts), test=len(test.prompts), left_out=scores.left_out
             ),
             num_blocks=len(test.blocks),
-            comparison_key=fingerprint([scorer.kind, scorer.settings, design.budget, list(test.blocks), references]),
+            comparison_key=fingerprint([*measured, design.budget, list(test.blocks), references]),
             min_precision=config.min_precision,
             recall_ceiling=config.recall_ceiling,
             recommended_temperature=None if advice.place is None else named[advice.place],
@@ -70,7 +77,8 @@ def _examples(sweep: Sweep, scores: Scores, points: list[Point]) -> Iterator[Exa
     for prompt in test.prompts[:EXAMPLE_PROMPTS]:
         for t, point, blocks in zip(sweep.samples.temperatures, points, test.scores, strict=True):
             samples = sweep.samples.of(prompt, t, test.blocks[0], scores.design.budget)
-            accepted = blocks[0][prompt.id].accepted
+            own = blocks[0][prompt.id]
+            accepted = own.classes != UNSOUND if own.accepted is None and own.classes is not None else own.accepted
             yield Example(
                 prompt=str(prompt),
                 temperature=point.temperature,
@@ -83,8 +91,8 @@ def _cautions(points: list[Point], best: int | None, min_precision: float) -> It
     if best is None:
         return
     figures = points[best].figures
-    if figures["precision"].value < min_precision:
-        yield "On the test split, precision at the recommended temperature is below the floor."
+    if figures[floored := "precision" if "precision" in figures else "sound"].value < min_precision:
+        yield f"On the test split, {floored} at the recommended temperature is below the floor."
     if len(points) > 1 and best in (0, len(points) - 1) and points[best].temperature:
         yield "The recommended temperature is at the edge of the grid. A better one may lie beyond it."
     if (cut_off := figures.get("cut_off")) and cut_off.value > 0.1:

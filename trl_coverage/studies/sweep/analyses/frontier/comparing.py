@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from trl_coverage.report.text import percent
+from trl_coverage.report.text import figure
 from trl_coverage.report.types import Section, Table
 
 from .figures import Named, frontier_pictures
 from .matching import Match, default_precision, match_precision
+from .result import Frontier
 
 
 def compare_frontiers(sweeps: Sequence[Named], precisions: Sequence[float]) -> tuple[Section, list[Match]]:
@@ -20,43 +21,51 @@ def compare_frontiers(sweeps: Sequence[Named], precisions: Sequence[float]) -> t
         for each in sweeps
         if each not in alike
     ]
-    tables, matches = [_recommendations(sweeps)], []
+    kinds = dict.fromkeys(each.frontier.axes for each in sweeps)
+    tables, matches = [_recommendations([each for each in sweeps if each.frontier.axes == axes]) for axes in kinds], []
     if len(sweeps) > 1 or precisions:
         frontiers = {each.name: each.frontier for each in alike}
         targets = precisions or [default_precision([*frontiers.values()])]
         matches = [row for target in targets for row in match_precision(frontiers, target)]
-        tables.append(_matched(matches))
+        tables.append(_matched(matches, sweeps[0].frontier))
     return Section("", apart, tables, list(frontier_pictures(alike))), matches
 
 
 def every_figure(sweeps: Sequence[Named]) -> Table | None:
     rows = [
-        [each.name, point.temperature, name, figure.value, figure.low, figure.high]
+        [each.name, point.temperature, name, found.value, found.low, found.high]
         for each in sweeps
         for point in each.frontier.points
-        for name, figure in point.figures.items()
+        for name, found in point.figures.items()
     ]
     return Table("figures", ["run", "temperature", "figure", "value", "low", "high"], rows) if rows else None
 
 
 def _recommendations(sweeps: Sequence[Named]) -> Table:
-    rows = []
+    rows, axes = [], sweeps[0].frontier.axes
     for name, frontier, _ in sweeps:
         point, floor = frontier.headline, f"{100 * frontier.min_precision:g}" if frontier.min_precision else "none"
-        figures = [percent(point.figures[each] if point else None) for each in ("precision", "recall")]
+        figures = [figure(each, point.figures[each] if point else None) for each in axes]
         rows.append([name, floor, point.label if point else "none", *figures])
-    caption = "At or above the floor, precision is given up only for a clear gain in recall."
-    return Table("Recommended temperature", ["run", "floor", "T", "precision", "recall"], rows, caption)
+    caption = f"At or above the floor, {axes.precision} is given up only for a clear gain in {axes.recall}."
+    title = "Recommended temperature" + ", by variety" * sweeps[0].frontier.by_variety
+    return Table(title, ["run", "floor", "T", *axes], rows, caption)
 
 
-def _matched(matches: list[Match]) -> Table:
+def _matched(matches: list[Match], first: Frontier) -> Table:
+    (good, wide), scale = first.axes, first.budget if first.by_variety else 1
     rows = [
-        [row.run, f"{100 * row.precision:.1f}", percent(row.recall, absent="not reached"), percent(row.difference, "+")]
+        [
+            row.run,
+            f"{100 * row.precision:.1f}",
+            figure(wide, row.recall.times(scale)) if row.recall else "not reached",
+            figure(wide, row.difference and row.difference.times(scale), "+"),
+        ]
         for row in matches
     ]
     caption = (
-        "Each frontier is interpolated between temperatures. Differences are paired, in points, with 95% intervals. "
+        "Each frontier is interpolated between temperatures. Differences are paired, with 95% intervals. "
         "They cover sampling, but not the variation between training seeds."
     )
-    header = ["run", "precision", "recall", f"difference from {matches[0].run}"]
-    return Table("Recall at matched precision", header, rows, caption)
+    header = ["run", good, wide, f"difference from {matches[0].run}"]
+    return Table(f"{wide.capitalize()} at matched {good}", header, rows, caption)

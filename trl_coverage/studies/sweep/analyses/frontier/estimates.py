@@ -30,7 +30,7 @@ def unit_values(blocks: Blocks, name: str) -> NDArray:
 def point_of(temperature: float | None, blocks: Blocks, scorer: Scorer, budget: int) -> Point:
     """Every figure with its interval, and the precision-recall curve with its band where the scorer has one."""
     shared = [name for name in figure_names(blocks[0]) if all(name in figure_names(table) for table in blocks)]
-    figures = {name: _estimate(blocks, name, budget) for name in shared}
+    figures = {name: estimate_of(blocks, name, budget) for name in shared}
     if all(scores.curve is None for scores in blocks[0].values()):
         return Point(temperature=temperature, figures=figures, curve=None)
 
@@ -50,17 +50,20 @@ def point_of(temperature: float | None, blocks: Blocks, scorer: Scorer, budget: 
     return Point(temperature=temperature, figures=figures, curve=curve)
 
 
-def _estimate(blocks: Blocks, name: str, budget: int) -> Estimate:
+def estimate_of(blocks: Blocks, name: str, budget: int) -> Estimate:
     values, prompts = unit_values(blocks, name), len(blocks[0])
     if name == "pooled_density":
         return over_units(values, 0, np.inf)
+    if name == "distinct":
+        shares = values / budget
+        return (over_prompts(shares) if len(blocks) == 1 else over_blocks(shares, prompts * budget)).times(budget)
     if len(blocks) == 1:
         return over_prompts(values)
     if name.startswith(FIXED_FIGURES):  # of the references alone, so the same in every block
         return Estimate(*map(float, t_interval(values)))
     if name == "recall" and "pass_at_1" in figure_names(blocks[0]):
         name = f"pass_at_{budget}"
-    if name in ("precision", "cut_off", "pass_at_1"):
+    if name in ("precision", "cut_off", "pass_at_1", "sound"):
         return rate_over_blocks(values, prompts * budget, one_prompt=prompts == 1)
     if name.removeprefix("pass_at_").isdecimal():
         return pass_over_blocks(values, prompts, budget, int(name.removeprefix("pass_at_")))

@@ -13,6 +13,9 @@ from trl_coverage.report.types import Picture
 
 from .result import Curve, Frontier
 
+_TITLES = {"precision": "Precision (%)", "recall": "Recall (%)", "sound": "Sound (%)", "distinct": "Different answers"}
+_TITLES["cut_off"] = "Cut off by the length limit (%)"
+
 
 class Named(NamedTuple):
     name: str
@@ -22,7 +25,7 @@ class Named(NamedTuple):
 
 def frontier_pictures(sweeps: Sequence[Named]) -> Iterator[Picture]:
     caption = "Each point is a temperature, with 95% intervals. The ring marks the recommended one."
-    yield picture("frontier", f"The precision-recall frontier. {caption}", lambda: _frontier(sweeps))
+    yield picture("frontier", f"The {'-'.join(sweeps[0].frontier.axes)} frontier. {caption}", lambda: _frontier(sweeps))
     if known := [each for each in sweeps if each.frontier.knows_temperature]:
         caption = "The same figures against temperature, with 95% bands."
         yield picture("temperature", caption, lambda: _against_temperature(known))
@@ -33,15 +36,15 @@ def frontier_pictures(sweeps: Sequence[Named]) -> Iterator[Picture]:
 
 
 def _bounds(sweep: Frontier, name: str) -> NDArray:
-    """[3, T] value, low and high, in percent."""
-    return 100 * np.transpose([astuple(point.figures[name]) for point in sweep.points])
+    """[3, T] value, low and high, in percent where it is a share."""
+    return (1 if name == "distinct" else 100) * np.transpose([astuple(point.figures[name]) for point in sweep.points])
 
 
 def _frontier(sweeps: Sequence[Named]) -> Figure:
     figure = Figure(figsize=(6.4, 4.4))
     axes, first = figure.subplots(), sweeps[0].frontier
     for _, sweep, style in sweeps:
-        x, y = _bounds(sweep, "recall"), _bounds(sweep, "precision")
+        x, y = _bounds(sweep, first.axes.recall), _bounds(sweep, first.axes.precision)
         xerr, yerr = abs(x[1:] - x[0]), abs(y[1:] - y[0])
         axes.errorbar(x[0], y[0], xerr=xerr, yerr=yerr, fmt="none", alpha=0.3, ecolor=style["color"])
         axes.plot(x[0], y[0], **style)
@@ -52,21 +55,22 @@ def _frontier(sweeps: Sequence[Named]) -> Figure:
                 axes.annotate(f"T = {point.label}", place, (7, 7), textcoords="offset points", fontsize=8)
     guide: Style = {"color": "#555555", "linewidth": 1}
     note: Style = {"color": "#555555", "fontsize": 9, "textcoords": "offset points"}
-    if ceiling := 100 * (first.recall_ceiling or 0):
+    if (ceiling := 100 * (first.recall_ceiling or 0)) and not first.by_variety:
         axes.axvline(ceiling, linestyle="--", **guide)
         along = axes.get_xaxis_transform()
         axes.annotate("recall ceiling", (ceiling, 0), (-12, 8), xycoords=along, rotation=90, **note)
-    if floor := 100 * first.min_precision:
+    if (floor := 100 * first.min_precision) and not (first.by_variety and "precision" in first.points[0].figures):
         axes.axhline(floor, linestyle=":", **guide)
         axes.annotate("precision floor", (0, floor), (6, -12), xycoords=axes.get_yaxis_transform(), **note)
-    axes.set(xlabel=f"Recall at {first.budget:,} samples (%)", ylabel="Precision (%)")
+    wide = "Different answers in {:,} samples" if first.by_variety else "Recall at {:,} samples (%)"
+    axes.set(xlabel=wide.format(first.budget), ylabel=_TITLES[first.axes.precision])
     axes.margins(x=0.08, y=0.08)
     rings = [f" (ring: T = {ring.label})" if (ring := each.frontier.recommended) else "" for each in sweeps]
     return with_legend(figure, [(each.name + end, each.style) for each, end in zip(sweeps, rings, strict=True)])
 
 
 def _against_temperature(sweeps: Sequence[Named]) -> Figure:
-    panels = {"precision": "Precision (%)", "recall": "Recall (%)", "cut_off": "Cut off by the length limit (%)"}
+    panels = {name: _TITLES[name] for name in (*sweeps[0].frontier.axes, "cut_off")}
     known = [point.figures for each in sweeps for point in each.frontier.points]
     panels = {name: title for name, title in panels.items() if all(name in figures for figures in known)}
     figure = Figure(figsize=(3.1 * len(panels), 3.2))

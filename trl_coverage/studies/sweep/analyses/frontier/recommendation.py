@@ -11,6 +11,7 @@ from trl_coverage.studies.sweep.types import ScoredSplit, Scores, Sweep
 
 from .choice import best_point, contenders
 from .estimates import unit_values
+from .result import BY_REFERENCES, BY_VARIETY, Axes
 
 FEWEST_RIGHT_SAMPLES = 3
 JUNK_PRECISION = 0.1
@@ -23,13 +24,20 @@ class Measured:
     precision: NDArray  # [units, T]
     recall: NDArray  # [units, T]
     samples: int  # at each temperature
+    axes: Axes = BY_REFERENCES
+    floored: NDArray | None = None  # [T] what the floor is on, where that is not the axis
 
     @staticmethod
-    def of(split: ScoredSplit, budget: int) -> "Measured":
-        precision, recall = (
-            np.column_stack([unit_values(each, name) for each in split.scores]) for name in ("precision", "recall")
-        )
-        return Measured(precision, recall, budget * len(split.blocks) * len(split.prompts))
+    def of(split: ScoredSplit, scores: Scores) -> "Measured":
+        def column(name: str) -> NDArray:
+            return np.column_stack([unit_values(each, name) for each in split.scores])
+
+        budget, samples = scores.design.budget, scores.design.budget * len(split.blocks) * len(split.prompts)
+        has_recall = scores.scorer.kind != "prompts"
+        if scores.scorer.sees_variety or not scores.variety or (has_recall and budget < 2):
+            return Measured(column("precision"), column("recall"), samples)
+        floored = column("precision").mean(axis=0) if has_recall else None
+        return Measured(column("sound"), column("distinct") / budget, samples, BY_VARIETY, floored)
 
 
 @dataclass(frozen=True)
@@ -40,8 +48,10 @@ class Advice:
 
 
 def advise(sweep: Sweep, scores: Scores) -> Advice:
-    selection, test = (Measured.of(split, scores.design.budget) for split in (scores.selection, scores.test))
-    junk_can_hit = scores.scorer.kind == "texts"
+    selection, test = (Measured.of(split, scores) for split in (scores.selection, scores.test))
+    if scores.scorer.kind == "prompts" and scores.design.budget < 2:
+        return _uninformed("One sample a prompt cannot show which temperature is more varied")
+    junk_can_hit = scores.scorer.kind in ("texts", "prompts")
     return recommend(sweep.samples.temperatures, selection, test, sweep.config.min_precision, junk_can_hit)
 
 
@@ -54,18 +64,24 @@ def recommend(
     if reason := _why_nothing_is_known(selection, min_precision, junk_can_hit):
         return _uninformed(reason)
     precision, recall = selection.precision.mean(axis=0), selection.recall.mean(axis=0)
-    place = best_point(precision, selection.recall, min_precision)
-    if place is None:
-        unmet = f"No temperature reached a precision of {min_precision:.1%} on the selection split"
+    (good, wide), on_axis = selection.axes, selection.floored is None
+    floored = precision if selection.floored is None else selection.floored
+    eligible = np.flatnonzero(floored >= min_precision - 1e-12)
+    best = best_point(precision[eligible], selection.recall[:, eligible], 0)
+    if best is None:
+        what = "`sound`" if on_axis and good == "sound" else "a precision"
+        unmet = f"No temperature reached {what} of {min_precision:.1%} on the selection split"
         return Advice(None, [f"{unmet}: none is recommended."])
+    place = int(eligible[best])
     if not (test.precision.any() or test.recall.any()):
         return _uninformed("No sample of the test split was right at any temperature")
-    top = int((recall * (precision >= min_precision)).argmax())
+    top = int(eligible[recall[eligible].argmax()])
     if recall[top] <= recall[place] + 1e-9:
         return Advice(place)
+    lead = f"recall, {recall[top]:.1%} to {recall[place]:.1%}" if wide == "recall" else "different answers"
     passed_over = (
-        f"On the selection split T = {temperatures[top]:g} had more recall, {recall[top]:.1%} to {recall[place]:.1%}, "
-        f"but that is within noise, and its precision was {precision[top]:.1%} to {precision[place]:.1%}."
+        f"On the selection split T = {temperatures[top]:g} had more {lead}, but that is within noise, and its "
+        f"{'precision' if wide == 'recall' else 'sound share'} was {precision[top]:.1%} to {precision[place]:.1%}."
     )
     return Advice(place, [passed_over])
 
@@ -82,7 +98,8 @@ def _why_nothing_is_known(selection: Measured, min_precision: float, junk_can_hi
         return f"Under {FEWEST_RIGHT_SAMPLES} samples of the selection split were right at each temperature"
     if best >= JUNK_PRECISION or min_precision:  # a lower floor says that so little is expected
         return None
-    poor = f"Precision on the selection split is under {JUNK_PRECISION:.0%} at every temperature"
+    what = "Precision" if selection.axes is BY_REFERENCES else "The sound share"
+    poor = f"{what} on the selection split is under {JUNK_PRECISION:.0%} at every temperature"
     if junk_can_hit:
         return f"{poor}, as it is for junk"
     alike = contenders(selection.precision).all() and contenders(selection.recall).all()

@@ -1,11 +1,21 @@
 """A sweep's precision and recall, as sweep.json holds them."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from trl_coverage.core.intervals import Estimate
 from trl_coverage.core.records import Record
 
 FIXED_FIGURES = ("human_", "ideal_")  # no temperature moves these
+
+
+class Axes(NamedTuple):
+    """The figures that a frontier trades, by the role that each plays."""
+
+    precision: str = "precision"
+    recall: str = "recall"
+
+
+BY_REFERENCES, BY_VARIETY = Axes(), Axes("sound", "distinct")
 
 
 class Curve(Record):
@@ -69,6 +79,11 @@ class Frontier(Record):
     points: list[Point]  # this and the units are of the test split
     units: Units
     examples: list[Example]
+    by_variety: bool = False  # then `scoring`, `selection` and `units` hold `sound`, and `distinct` over the budget
+
+    @property
+    def axes(self) -> Axes:
+        return BY_VARIETY if self.by_variety else BY_REFERENCES
 
     @property
     def knows_temperature(self) -> bool:

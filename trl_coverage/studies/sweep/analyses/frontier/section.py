@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from trl_coverage.report.text import label, percent
+from trl_coverage.report.text import figure, label, percent
 from trl_coverage.report.types import SampleList, Section, Table
 
 from .result import FIXED_FIGURES, Frontier
 
-_MAIN = ("precision", "recall", "cut_off")
+_MAIN = ("precision", "recall", "distinct", "top_share", "sound", "cut_off")
 
 
 def frontier_section(frontier: Frontier) -> Section:
@@ -31,8 +31,10 @@ def method(frontier: Frontier) -> str:
     else:
         split = f"{prompts.test} prompts with {frontier.budget} samples each, with 95% intervals over prompts"
         other = f"{prompts.selection} other prompts"
+    good, wide = frontier.axes
+    kind = "percentages, but for `distinct`," if "distinct" in frontier.points[0].figures else "percentages"
     return (
-        f"Precision is {scoring.precision}; recall is {scoring.recall}. Figures are percentages on {split}."
+        f"{good.capitalize()} is {scoring.precision}; {wide} is {scoring.recall}. Figures are {kind} on {split}."
         + f" The temperature was chosen on {other}." * (frontier.recommended is not None)
     )
 
@@ -40,13 +42,13 @@ def method(frontier: Frontier) -> str:
 def _by_temperature(frontier: Frontier) -> Iterator[Table]:
     """The main figures first, then the others, four to a table."""
     points = frontier.points
-    names = list(dict.fromkeys(figure for point in points for figure in point.figures))
-    fixed = [figure for figure in names if figure.startswith(FIXED_FIGURES)]
-    others = [figure for figure in names if figure not in (*_MAIN, *fixed)]
+    names = list(dict.fromkeys(name for point in points for name in point.figures))
+    fixed = [name for name in names if name.startswith(FIXED_FIGURES)]
+    others = [name for name in names if name not in (*_MAIN, *fixed)]
     groups = [[each for each in _MAIN if each in names], *(others[at : at + 4] for at in range(0, len(others), 4))]
     marked = {at for at, point in enumerate(points) if point is frontier.recommended}
     for group in groups:
-        rows = [[point.label, *(percent(point.figures.get(each)) for each in group)] for point in points]
+        rows = [[point.label, *(figure(each, point.figures.get(each)) for each in group)] for point in points]
         yield Table("", ["T", *map(label, group)], rows, method(frontier) if group is groups[0] else "", marked)
     if fixed:
         yield Table("", list(map(label, fixed)), [[percent(points[0].figures.get(each)) for each in fixed]])

@@ -33,8 +33,10 @@ _COLUMN = {name: at for at, name in enumerate(PER_RESPONSE)}
 class IncoherenceAnalysis(Analysis[Incoherence]):
     key, kind, pictures = "incoherence", Incoherence, ("incoherence",)
 
-    def needs(self, config: SweepConfig, scorer: Scorer | None) -> Statistics:
-        return Statistics(bool(config.reshape or config.reshape_top_k) or scorer is None, config.reshape_top_k)
+    def needs(self, config: SweepConfig, scorer: Scorer) -> Statistics:
+        has_logits = not config.server_url and any(config.temperatures or [1])
+        by_default = scorer.kind == "prompts" and config.reshape is None and has_logits
+        return Statistics(bool(config.reshape or config.reshape_top_k) or by_default, config.reshape_top_k)
 
     def analyse(self, sweep: Sweep) -> Incoherence | None:
         return _study(sweep) if sweep.samples.statistics.reshape else None

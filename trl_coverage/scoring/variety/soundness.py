@@ -1,0 +1,94 @@
+"""Which of a prompt's answers are usable, where nothing knows the right ones. See docs/variety.md."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trl_coverage.data.prompts import Prompt
+from trl_coverage.scoring.nonsense import variety
+from trl_coverage.scoring.normalise import normalise
+
+from .judge import Judge
+from .meanings import Embed
+
+# In nats. Any stretch of an answer may surprise the judge by a fixed amount, for a rare name, and so much a token.
+STRETCH, FIXED_SURPRISAL, SURPRISAL_PER_TOKEN = 48, 12.0, 4.0
+# Relevance is what the prompt adds to the likelihood of an answer's opening, plus their weighted cosine.
+NO_PROMPT, OPENING, COSINE_WEIGHT = "Answer:", 24, 10.0
+IRRELEVANT, RELEVANT_IN_COMPANY, RELEVANT = 2.5, 3.5, 8.0
+LOOP_WORDS, LEAST_VARIETY = 40, 0.5
+FRAGMENT_WORDS = 40
+REMEMBERED = 2**16
+_ENDING = re.compile(r"[.!?\u3002\n]")
+
+
+class Soundness:
+    def __init__(self, judge: Judge, embed: Embed) -> None:
+        self.judge, self.embed = judge, embed
+        self._known = lru_cache(REMEMBERED)(lambda *_: dict[str, float]())  # a cell for each prompt and answer
+
+    def __call__(self, prompt: Prompt, answers: Sequence[str]) -> NDArray:
+        """A flag for each. A few words alone say little, so a doubtful answer shares the verdict on its fellows."""
+        cells = {answer: self._known(prompt.id, hash(answer)) for answer in sorted(set(answers))}
+        if new := [answer for answer, cell in cells.items() if not cell]:
+            for answer, relevance in zip(new, self._relevances(prompt, new), strict=True):
+                cells[answer]["relevance"] = relevance
+        return are_relevant(np.array([cells[answer]["relevance"] for answer in answers]))
+
+    def _relevances(self, prompt: Prompt, answers: list[str]) -> list[float]:
+        """NaN for junk."""
+        asked, context = _last_words(prompt), _context(prompt)
+        worded = [each for each in answers if not is_degenerate(each, asked)]
+        space = "" if context[-1].isspace() else " "
+        read = zip(worded, self.judge.surprisals(context, [space + each for each in worded]), strict=True)
+        fluent = {answer: surprisal[:OPENING] for answer, surprisal in read if is_fluent(surprisal)}
+        if not fluent:
+            return [np.nan] * len(answers)
+        unprompted = self.judge.surprisals(NO_PROMPT, [space + each for each in fluent], OPENING)
+        question, *vectors = self.embed([asked, *fluent])
+        found = {
+            answer: float((without - prompted).sum() / np.sqrt(len(prompted)) + COSINE_WEIGHT * question @ vector)
+            for (answer, prompted), without, vector in zip(fluent.items(), unprompted, vectors, strict=True)
+        }
+        return [found.get(answer, np.nan) for answer in answers]
+
+
+def are_relevant(relevances: NDArray) -> NDArray:
+    """Of one prompt's answers, with NaN for junk."""
+    known = relevances[~np.isnan(relevances)]
+    return relevances >= (IRRELEVANT if len(known) and known.mean() >= RELEVANT_IN_COMPANY else RELEVANT)
+
+
+def is_fluent(surprisal: NDArray) -> bool:
+    size = min(len(surprisal), STRETCH)
+    return bool(np.convolve(surprisal, np.ones(size), "valid").max() <= FIXED_SURPRISAL + SURPRISAL_PER_TOKEN * size)
+
+
+def is_degenerate(answer: str, asked: str) -> bool:
+    """Whether it has no words, only repeats the prompt, or loops, as a whole or towards its end."""
+    if not any(map(str.isalnum, answer)) or normalise(answer) == normalise(asked):
+        return True
+    return min(variety(answer), variety(" ".join(answer.split()[-LOOP_WORDS:]))) <= LEAST_VARIETY
+
+
+def is_fragment(answer: str, was_cut_off: bool | None) -> bool:
+    """Whether the length limit came before the end of its first sentence or line."""
+    return bool(was_cut_off) and len(answer.split()) < FRAGMENT_WORDS and not _ENDING.search(answer)
+
+
+def _last_words(prompt: Prompt) -> str:
+    return prompt.content if isinstance(prompt.content, str) else str(prompt.content[-1].get("content") or "")
+
+
+def _context(prompt: Prompt) -> str:
+    """Plain text, the same in whatever format the prompt reached the model. A finished sentence asks for an answer."""
+    if not isinstance(prompt.content, str):
+        earlier = [f"{turn['role'].capitalize()}: {turn.get('content') or ''}\n" for turn in prompt.content[:-1]]
+        return f"{''.join(earlier)}Question: {_last_words(prompt).strip()}\n{NO_PROMPT}"
+    text = prompt.content.rstrip(" ")
+    return (
+        f"Question: {text.strip()}\n{NO_PROMPT}" if text.rstrip("\"')").endswith((".", "?", "!")) or not text else text
+    )

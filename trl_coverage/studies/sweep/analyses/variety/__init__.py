@@ -1,0 +1,1 @@
+"""How much variety a model has, and how much it has lost since its start."""
