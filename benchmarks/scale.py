@@ -46,21 +46,34 @@ def samples_file(size: int) -> list[str]:
     rows = (
         {"prompt": f"p{n // 50}", "temperature": n % 5, "text": "x" * 200, "correct": n % 7 < 3} for n in range(size)
     )
-    return ["sweep", "--samples_file", written(rows)]
+    return ["sweep", "--variety", "false", "--samples_file", written(rows)]
 
 
 def references(size: int, scoring: str) -> list[str]:
     rows = written({"prompt": f"{p}=", "completion": str(7 * n + p)} for p in range(40) for n in range(size))
-    return ["sweep", *SAMPLING, *GRID, "--eval_file", rows, "--scoring", scoring]
+    return ["sweep", "--variety", "false", *SAMPLING, *GRID, "--eval_file", rows, "--scoring", scoring]
 
 
 IMPORTS = ["sentence_transformers", *(f"trl_coverage.cli.{name}" for name in ("calibrate", "main", "sft", "sweep"))]
 JOBS = {  # each with its usual and its smallest size
     "training rows": ((20_000, 8), training_rows),
-    "prompts": ((300, 4), lambda size: ["sweep", *SAMPLING, *GRID, "--eval_file", questions(size)]),
+    "prompts": (
+        (300, 4),
+        lambda size: ["sweep", "--variety", "false", *SAMPLING, *GRID, "--eval_file", questions(size)],
+    ),
     "samples a prompt": (
         (100, 2),
-        lambda n: ["sweep", *SAMPLING, *GRID, "--eval_file", questions(40), "--num_samples", str(n)],
+        lambda n: [
+            "sweep",
+            "--variety",
+            "false",
+            *SAMPLING,
+            *GRID,
+            "--eval_file",
+            questions(40),
+            "--num_samples",
+            str(n),
+        ],
     ),
     "rows of a samples file": ((30_000, 200), samples_file),
     "reference answers a prompt": ((50, 2), lambda size: references(size, "answers")),

@@ -50,7 +50,7 @@ def fit(folder, model, train_file, loss_type="nll", strength=None, embedding_mod
 
 def sweep(folder, **settings):
     """The frontier over all of the file. A sweep's own two halves are pooled, since here the files are the splits."""
-    result = run_sweep(SweepConfig(output_dir=str(folder), **settings))
+    result = run_sweep(SweepConfig(output_dir=str(folder), variety=False, **settings))
     counts = [result["num_prompts"][half] for half in ("selection", "test")]
     frontier = {"temperatures": [point["temperature"] for point in result["points"]]}
     for name in ("precision", "recall"):

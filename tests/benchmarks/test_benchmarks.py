@@ -32,8 +32,9 @@ RUNS = {
     },
     "scale": {"--smallest": "| questions to calibrate |"},
     "speed": {"data --smallest": "| Nothing to share, 256 tokens |"},
+    "variety": {"data variety --smallest --workers 1": "E2E: a prompt's"},
 }
-START_WORKERS = {"frontier", "scale"}  # which must be able to import the script
+START_WORKERS = {"frontier", "scale", "variety"}  # which must be able to import the script
 # In the working directory, a folder of that name stands in for a model of the Hub.
 LANGUAGE_MODELS = [
     *("HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"),
@@ -79,7 +80,9 @@ def save_data(folder):
         "pandalm_test": list(map(as_chat, pairs(4, seed=1))),
         "qa_feedback_train": pairs(120),
         "qa_feedback_test": pairs(30, seed=1),
-        **dict.fromkeys(["protoqa_test", "comve_test"], worded),
+        **dict.fromkeys(["comve_validation", "comve_test"], worded),
+        "comve_train": [{"prompt": each, "completion": " abc."} for each in questions[10:]],
+        "protoqa_test": [*worded, *({"prompt": each, "completion": a} for each in questions[12:] for a in "bcb")],
         "nq301_judgments": [
             {"prompt": each, "answers": ["b"], "candidate": rng.choice("bc"), "human_correct": verdict}
             for each in questions
@@ -92,9 +95,11 @@ def save_data(folder):
 
 
 @pytest.fixture(scope="module")
-def workbench(tmp_path_factory, minilm):
+def workbench(tmp_path_factory, minilm, nli):
     folder = tmp_path_factory.mktemp("benchmarks")
     save_models(folder)
+    (folder / "cross-encoder").mkdir()
+    (folder / "cross-encoder/nli-deberta-v3-xsmall").symlink_to(nli)
     save_data(folder / "data")
     return folder
 
