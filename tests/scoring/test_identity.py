@@ -20,7 +20,7 @@ from trl_coverage.studies.sweep.scoring import scorer_for
 
 def settings(verifier, **columns):
     prompts = held_out_prompts([{"prompt": "q", **columns}])
-    scorer = scorer_for(SweepConfig(samples_file="unused", verifier=verifier), prompts, can_go_without=False)
+    scorer = scorer_for(SweepConfig(samples_file="unused", verifier=verifier), prompts)
     scorer.usable(prompts)
     return scorer.settings
 

@@ -16,7 +16,8 @@ from .vocabulary import Vocabulary
 DEFAULT_NLI_MODEL = "cross-encoder/nli-deberta-v3-base"
 BATCH_SIZE = 32
 MOST_TOKENS = 512  # where the model does not say
-SURE_CONTRADICTION = 0.95  # opposite words, as in "too big" and "too small a box", get less
+# Two sentences can say one thing in opposite words, as "too big for it" and "it is too small" do.
+SURE_CONTRADICTION, SENTENCE_WORDS = 0.95, 6
 _WITHOUT_NLI = "use `clustering: exact_match` and another `grader` than `entailment`"
 
 
@@ -112,8 +113,9 @@ class Entailment:
             granted, following = zip(*ordered[start : start + BATCH_SIZE], strict=True)
             inputs = self._tokenizer([*granted], [*following], padding=True, return_tensors="pt")
             chances, likeliest = self._model(**inputs.to(self.device)).logits.softmax(dim=1).max(dim=1)
-            for chance, label in zip(chances.tolist(), likeliest.tolist(), strict=True):
-                is_doubtful = self._relations[label] is Relation.CONTRADICTS and chance < SURE_CONTRADICTION
+            for text, chance, label in zip(following, chances.tolist(), likeliest.tolist(), strict=True):
+                is_unsure = chance < SURE_CONTRADICTION and len(text.split()) >= SENTENCE_WORDS
+                is_doubtful = self._relations[label] is Relation.CONTRADICTS and is_unsure
                 found.append(Relation.NEITHER if is_doubtful else self._relations[label])
         return dict(zip(ordered, found, strict=True))
 

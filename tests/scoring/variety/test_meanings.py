@@ -34,6 +34,12 @@ def test_rewording_earns_nothing_and_one_changed_word_can_earn_all(group):
     )
 
 
+def test_neighbours_in_a_list_are_different_answers(group):
+    days = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
+    lists = [[*"0123456789"], [f"I pick {n}." for n in range(40, 50)], days, ["7", "7.0", "I pick 7.", "It is 7"]]
+    assert [len(set(each)) for each in group(*lists)] == [10, 10, 7, 1]
+
+
 def test_the_order_of_the_answers_plays_no_part(group):
     answers = [*REWORDED[CAPITAL][:5], *DIFFERENT[CAPITAL][:4], "nairobi", *REWORDED[FRIDGE][:3]]
     orders = [random.Random(seed).sample(answers, len(answers)) for seed in range(3)]
@@ -61,14 +67,17 @@ def test_long_answers_go_by_what_they_say_and_not_by_the_question_that_they_rest
 
 
 def on_a_circle(texts):
-    angles = np.radians([float(text.replace(" ", ".")) for text in texts])
+    """An answer is as many letters as its angle has hundredths of a degree."""
+    angles = np.radians([len(text) / 100 for text in texts])
     return np.column_stack([np.cos(angles), np.sin(angles)])
 
 
 def test_unlike_answers_are_not_chained_through_those_between_them():
     angles = range(0, 181, 10)
     (classes,) = group_by_meaning(
-        [Answers("", [*map(str, angles)])], on_a_circle, lambda pairs: [Relation.NEITHER] * len(pairs)
+        [Answers("", ["x" * (100 * each + 1) for each in angles])],
+        on_a_circle,
+        lambda pairs: [Relation.NEITHER] * len(pairs),
     )
     spans = [np.ptp(np.compress(np.equal(classes, each), angles)) for each in set(classes)]
     assert 10 <= max(spans) <= np.degrees(np.arccos(0.55))
@@ -86,5 +95,5 @@ def test_the_inferences_grow_as_the_answers_do():
         asked.extend(pairs)
         return [Relation.CONTRADICTS] * len(pairs)
 
-    (classes,) = group_by_meaning([Answers("", [str(at / 100) for at in range(1000)])], on_a_circle, contradict)
+    (classes,) = group_by_meaning([Answers("", ["x" * at for at in range(1, 1001)])], on_a_circle, contradict)
     assert len(set(classes)) == 1000 and len(asked) <= 6 * 1000

@@ -24,7 +24,7 @@ ALIKE, RELATED = 0.75, 0.55
 SHORT, LONG, LONG_ALLOWANCE = 12, 32, 0.08
 CLASSES_TRIED = 3  # for each answer, which keeps the inferences linear in the answers
 MOST_INFERRED_WORDS = 80
-_WORD = re.compile(r"\w+")
+_WORD, _FIGURE = re.compile(r"\w+"), re.compile(r"-?\d+(?:[./]\d+)?")
 _WORDING = ENGLISH_STOP_WORDS | {
     *("answer", "choice", "choose", "pick", "say", "think", "guess", "suggest", "recommend", "example", "course"),
     *("sure", "surely", "definitely", "probably", "maybe", "great", "good", "best", "d", "ll", "m", "s", "ve"),
@@ -58,6 +58,7 @@ class _Sorter:
         self.forms, self.texts, self.counts = [*spellings], [*spellings.values()], [counts[form] for form in spellings]
         asked = {word.removesuffix("s") for word in _WORD.findall(answers.prompt.casefold())}
         self.gists = [_gist(text, asked) for text in self.texts]
+        self.figures = [set(_FIGURE.findall(form)) if len(form.split()) <= SHORT else set() for form in self.forms]
         self.is_long = np.array([len(_WORD.findall(text)) > LONG for text in self.texts])
         self.class_of = np.full(len(self.forms), -1 if len(self.forms) > 1 else 0)
 
@@ -74,7 +75,7 @@ class _Sorter:
             for candidate in np.argsort(-means)[:CLASSES_TRIED]:
                 members = np.flatnonzero(self.class_of == candidate)
                 nearest, farthest = members[cosines[members].argmax()], members[cosines[members].argmin()]
-                if cosines[farthest] < RELATED:
+                if cosines[farthest] < RELATED or any(_clash(self.figures[at], self.figures[each]) for each in members):
                     continue
                 relations = yield [_what_differs(self.texts[at], self.texts[each]) for each in (nearest, farthest)]
                 is_alike = relations[0] is Relation.ENTAILS or cosines[nearest] >= ALIKE
@@ -96,6 +97,11 @@ def _gist(text: str, asked: set[str]) -> str:
     words = _WORD.findall(text.casefold())
     own = [word for word in words if word not in _WORDING and word.removesuffix("s") not in asked]
     return " ".join(own) if own and not SHORT < len(words) <= LONG else text
+
+
+def _clash(ours: set[str], theirs: set[str]) -> bool:
+    """Whether each has a number that the other lacks. To both models, 6 is much like 7."""
+    return not (ours <= theirs or theirs <= ours)
 
 
 def _what_differs(first: str, second: str) -> Pair:
