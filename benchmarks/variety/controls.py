@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from benchmarks.frontier.size import sized
-from benchmarks.frontier.training import read_rows
+from benchmarks.frontier.training import device, read_rows
 from trl_coverage.data.prompts import Prompt
 from trl_coverage.sampling.types import Sample
 from trl_coverage.scoring.embedding import DEFAULT_EMBEDDING_MODEL, Embedder
@@ -42,7 +42,7 @@ def human_answers(data, task, split):
 def soundness(folder, data, task, split):
     people, rng, words = human_answers(data, task, split), random.Random(0), _embedder().vocabulary.words
     prompts = [Prompt(each, {}, "") for each in people]
-    meter = load_meter(VarietyKeys(variety=True), PromptsAlone(), prompts, DEFAULT_EMBEDDING_MODEL).meter
+    meter = load_meter(VarietyKeys(variety=True), PromptsAlone(), prompts, DEFAULT_EMBEDDING_MODEL, device()).meter
 
     def others(prompt):
         return [

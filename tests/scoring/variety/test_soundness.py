@@ -23,7 +23,7 @@ from trl_coverage.scoring.variety.reward import RewardModel
 @pytest.fixture(scope="module")
 def sound(minilm, nli, judge):
     keys = VarietyKeys(judge_model=judge, meaning_model=nli)
-    meter = load_meter(keys, PromptsAlone(), [Prompt(PET, {}, "")], minilm).meter
+    meter = load_meter(keys, PromptsAlone(), [Prompt(PET, {}, "")], minilm, "cpu").meter
 
     def flags(prompt, texts, finish_reason=None, **columns):
         prompts = held_out_prompts([{"prompt": prompt, **columns}])

@@ -5,7 +5,6 @@ from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from pydantic import JsonValue
 
@@ -104,12 +103,11 @@ class Loaded(NamedTuple):
 
 
 def load_meter(
-    keys: VarietyKeys, scorer: Scorer, prompts: Sequence[Prompt], embedding_model: str, device: str | None = None
+    keys: VarietyKeys, scorer: Scorer, prompts: Sequence[Prompt], embedding_model: str, device: str
 ) -> Loaded:
     """Unless a key asks for variety, a machine that cannot get the models does the rest of the work without it."""
     if keys.variety is False:
         return Loaded(None, [])
-    device = device or str(torch.accelerator.current_accelerator(check_available=True) or "cpu")
     try:
         meter = VarietyMeter(keys, scorer, prompts, embedding_model, device)
     except ModelMissing as error:

@@ -18,11 +18,9 @@ from trl_coverage.sampling.statistics import NO_STATISTICS
 from trl_coverage.sampling.store import Provenance, SampleStore
 from trl_coverage.sampling.turns import turn_end
 
-from .config import SweepConfig
+from .config import NO_BASELINE, SweepConfig
 from .drawn import model_files
 from .types import Baseline, Samples
-
-NO_BASELINE = "none"
 
 
 @contextmanager

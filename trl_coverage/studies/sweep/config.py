@@ -19,6 +19,7 @@ from trl_coverage.studies.config import Files, StudyConfig, listed
 DEFAULT_TEMPERATURES = [0.3, 0.5, 0.7, 0.85, 1.0, 1.2, 1.5]
 DEFAULT_NUM_SAMPLES = 16
 FEWEST_BLOCKS = 5
+NO_BASELINE = "none"
 MOST_CONCURRENCY = 1000  # the `openai` client's connection pool
 _FOR_LOADING = ("model_revision", "dtype", "attn_implementation", "load_in_4bit", "reshape_top_k")
 _FOR_SAMPLING = (*(each.name for each in fields(SamplingKeys)), "batch_size", "server_url", "server_concurrency")
@@ -70,7 +71,7 @@ class SweepConfig(StudyConfig, VarietyKeys):
 
     @property
     def insists_on_variety(self) -> bool:
-        return super().insists_on_variety or self.baseline_model not in (None, "none")
+        return super().insists_on_variety or self.baseline_model not in (None, NO_BASELINE)
 
     @property
     def least_length(self) -> int:

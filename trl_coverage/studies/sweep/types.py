@@ -132,3 +132,13 @@ class Analysis(ABC, Generic[R]):
     def result_in(self, sweep: SweepResult) -> R | None:
         stored = getattr(sweep, self.key, None)
         return None if stored is None else self.kind.model_validate(stored)
+
+
+class TopLevelAnalysis(Analysis[R]):
+    """Its result's fields stand at the top of sweep.json, and `key` is one of them."""
+
+    def fields_of(self, result: R | None) -> dict[str, object]:
+        return dict(result or {})
+
+    def result_in(self, sweep: SweepResult) -> R | None:
+        return self.kind.model_validate(dict(sweep)) if hasattr(sweep, self.key) else None

@@ -7,7 +7,7 @@ from trl_coverage.report.types import Section
 from trl_coverage.sampling.types import UNKNOWN_TEMPERATURE
 from trl_coverage.scoring.base import Meanings
 from trl_coverage.scoring.variety.figures import UNSOUND
-from trl_coverage.studies.sweep.types import Analysis, Scores, Sweep, SweepResult
+from trl_coverage.studies.sweep.types import Scores, Sweep, TopLevelAnalysis
 
 from .estimates import point_of
 from .recommendation import Measured, advise
@@ -17,9 +17,7 @@ from .section import frontier_section
 EXAMPLE_PROMPTS, EXAMPLE_SAMPLES = 3, 5
 
 
-class FrontierAnalysis(Analysis[Frontier]):
-    """Its fields stand at the top of sweep.json."""
-
+class FrontierAnalysis(TopLevelAnalysis[Frontier]):
     key, kind, pictures = "points", Frontier, ("frontier", "temperature", "curves")
 
     def analyse(self, sweep: Sweep) -> Frontier | None:
@@ -64,12 +62,6 @@ class FrontierAnalysis(Analysis[Frontier]):
 
     def section(self, result: Frontier) -> Section:
         return frontier_section(result)
-
-    def fields_of(self, result: Frontier | None) -> dict[str, object]:
-        return dict(result or {})
-
-    def result_in(self, sweep: SweepResult) -> Frontier | None:
-        return Frontier.model_validate(dict(sweep)) if hasattr(sweep, self.key) else None
 
 
 def _examples(sweep: Sweep, scores: Scores, points: list[Point]) -> Iterator[Example]:

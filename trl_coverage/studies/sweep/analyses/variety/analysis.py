@@ -14,7 +14,7 @@ from trl_coverage.sampling.types import UNKNOWN_TEMPERATURE
 from trl_coverage.scoring.base import PromptScores
 from trl_coverage.scoring.variety.figures import UNSOUND, VARIETY_FIGURES
 from trl_coverage.studies.sweep.analyses.frontier.estimates import estimate_of, point_of, unit_values
-from trl_coverage.studies.sweep.types import Analysis, Baseline, Blocks, Samples, Scores, Sweep, SweepResult
+from trl_coverage.studies.sweep.types import Baseline, Blocks, Samples, Scores, Sweep, TopLevelAnalysis
 
 from .result import BaselineFigures, Grouped, Meaning, PromptFigures, PromptVariety, Variety, VarietyFindings
 from .section import variety_section
@@ -23,7 +23,7 @@ from .verdict import Setting, verdict
 SHOWN_PROMPTS, SHOWN_MEANINGS, SHOWN_WORDINGS = 5, 12, 3
 
 
-class VarietyAnalysis(Analysis[VarietyFindings]):
+class VarietyAnalysis(TopLevelAnalysis[VarietyFindings]):
     key, kind = "variety", VarietyFindings
 
     def analyse(self, sweep: Sweep) -> VarietyFindings | None:
@@ -43,11 +43,11 @@ class VarietyAnalysis(Analysis[VarietyFindings]):
             )
             for t, chosen_on, reported in zip(grid, scores.selection.scores, scores.test.scores, strict=True)
         ]
-        rows = {
-            prompt.id: PromptFigures(prompt=str(prompt), before=before.means(prompt) if before else None, after=means)
-            for prompt in sweep.prompts
-            if (means := after.means(prompt)) and (before is None or before.means(prompt))
-        }
+        rows = {}
+        for prompt in sweep.prompts:
+            old, new = before.means(prompt) if before else None, after.means(prompt)
+            if new and (before is None or old):
+                rows[prompt.id] = PromptFigures(prompt=str(prompt), before=old, after=new)
         ranked = sorted((each for each in sweep.prompts if each.id in rows), key=lambda each: _loss(rows[each.id]))
         variety = Variety(
             verdict=verdict(settings, at, budget, figures),
@@ -65,12 +65,6 @@ class VarietyAnalysis(Analysis[VarietyFindings]):
 
     def section(self, result: VarietyFindings) -> Section:
         return variety_section(result)
-
-    def fields_of(self, result: VarietyFindings | None) -> dict[str, object]:
-        return dict(result or {})
-
-    def result_in(self, sweep: SweepResult) -> VarietyFindings | None:
-        return VarietyFindings.model_validate(dict(sweep)) if hasattr(sweep, self.key) else None
 
 
 @dataclass(frozen=True)
