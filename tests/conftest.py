@@ -16,6 +16,7 @@ os.environ.update(
     HF_DATASETS_CACHE=f"{_scratch.name}/datasets",
     HF_DATASETS_DISABLE_PROGRESS_BARS="1",
     HF_HUB_DISABLE_PROGRESS_BARS="1",
+    USE_HUB_KERNELS="0",  # on a GPU, transformers would fetch them
     OMP_NUM_THREADS="1",
     TOKENIZERS_PARALLELISM="false",
     **{f"WANDB_{name}": _scratch.name for name in ("DIR", "DATA_DIR", "CACHE_DIR", "CONFIG_DIR")},

@@ -7,40 +7,40 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from trl_coverage import sample
-from trl_coverage.prefixes.support import ARCHITECTURES
+from trl_coverage import sample, share_prefixes
+from trl_coverage.sampling.saved_model import LoadingKeys, SavedModel
 from trl_coverage.studies.calibration.temperature import token_slopes
 
 from .support import preferences, supervised
 from .support.commands import history, run
 from .support.data import completions, pairs
-from .support.models import make_architecture, make_model
+from .support.models import ARCHITECTURES, make_architecture, make_model
 from .support.sampling import PROMPTS, TOKENIZER, assert_fits, drawn, next_logits
-from .support.sharing import assert_sharing_changes_nothing, sft_on
-from .support.training import assert_same_steps, dpo, gradients_of, logged, sft
+from .support.sharing import assert_sharing_changes_nothing, sft_on, tokens_run
+from .support.training import assert_same_steps, dpo, gradients_of, logged, relative_error, sft
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
-@pytest.mark.parametrize("share_prefixes", [False, True])
+@pytest.mark.parametrize("shares", [False, True])
 @pytest.mark.parametrize("loss_type", supervised.SETTINGS)
-def test_sft_gradients_equal_float64(tiny, loss_type, share_prefixes):
+def test_sft_gradients_equal_float64(tiny, loss_type, shares):
     settings = supervised.SETTINGS[loss_type]
-    trainer = sft(tiny, supervised.ROWS, loss_type=loss_type, use_cpu=False, share_prefixes=share_prefixes, **settings)
+    trainer = sft(tiny, supervised.ROWS, loss_type=loss_type, use_cpu=False, share_prefixes=shares, **settings)
     assert trainer.model.device.type == "cuda"
     assert_same_steps(gradients_of(trainer), supervised.float64_run(tiny, loss_type, **settings))
 
 
-@pytest.mark.parametrize("share_prefixes", [False, True])
+@pytest.mark.parametrize("shares", [False, True])
 @pytest.mark.parametrize("rewards", [{}, preferences.REWARDS], ids=["fixed", "known"])
-def test_cal_dpo_gradients_equal_float64(tiny, rewards, share_prefixes):
+def test_cal_dpo_gradients_equal_float64(tiny, rewards, shares):
     settings = {"loss_type": ["cal_dpo"], "beta": 0.3, **rewards}
-    trainer = dpo(tiny, preferences.ROWS, use_cpu=False, share_prefixes=share_prefixes, **settings)
+    trainer = dpo(tiny, preferences.ROWS, use_cpu=False, share_prefixes=shares, **settings)
     assert_same_steps(gradients_of(trainer), preferences.float64_run(tiny, **settings))
 
 
-@pytest.mark.parametrize("model_type", sorted(ARCHITECTURES))
-def test_sharing_is_exact_for_every_listed_architecture(model_type):
+@pytest.mark.parametrize("model_type", ARCHITECTURES)
+def test_sharing_is_exact_for_common_architectures(model_type):
     build = sft_on(make_architecture(model_type), use_cpu=False, activation_checkpointing=True)
     assert assert_sharing_changes_nothing(build) < 0.7
 
@@ -52,10 +52,10 @@ def test_sharing_is_exact_on_a_tree_of_many_tiles(bf16, tolerance):
     assert assert_sharing_changes_nothing(build, tolerance) < 0.6
 
 
-@pytest.mark.parametrize("share_prefixes", [False, True])
+@pytest.mark.parametrize("shares", [False, True])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_rewards_start_at_zero_in_bf16(tiny, dtype, share_prefixes):
-    settings = {"model_init_kwargs": {"dtype": dtype}, "share_prefixes": share_prefixes}
+def test_rewards_start_at_zero_in_bf16(tiny, dtype, shares):
+    settings = {"model_init_kwargs": {"dtype": dtype}, "share_prefixes": shares}
     trainer = dpo(tiny, pairs(16), use_cpu=False, bf16=True, **settings)
     trainer.train()
     assert logged(trainer, "drift/chosen")[0] == pytest.approx(0, abs=1e-5)
@@ -90,3 +90,41 @@ def test_samples_are_those_of_the_cpu(tiny):
 def test_the_temperature_fit_equals_the_cpus():
     logits = 3 * torch.randn(150_000, generator=torch.Generator().manual_seed(0))
     assert token_slopes(logits.cuda(), 7) == pytest.approx(token_slopes(logits, 7), abs=1e-3)
+
+
+@pytest.mark.parametrize("model_type", ARCHITECTURES)
+def test_sharing_in_bf16_is_as_near_to_float32_as_the_padded_path(model_type):
+    model = make_architecture(model_type)
+    exact = gradients_of(sft_on(model, use_cpu=False)())
+    padded, shared = (sft_on(model, use_cpu=False, bf16=True, activation_checkpointing=True)() for _ in range(2))
+    share_prefixes(shared)
+    counts = [tokens_run(trainer.model) for trainer in (padded, shared)]
+    errors = [relative_error(gradients_of(trainer)[0], exact[0]) for trainer in (padded, shared)]
+    assert errors[1] < 2 * errors[0] + 0.01 and counts[1].total() < 0.7 * counts[0].total()
+
+
+def test_a_batch_with_little_to_save_keeps_the_stock_path(capsys):
+    rows = [{"prompt": letter * 20, "completion": "abc"} for letter in "abcdefgh"]
+    assert assert_sharing_changes_nothing(sft_on(make_model(), rows, use_cpu=False)) == 1
+    assert "would save under 10%" in capsys.readouterr().out
+
+
+def test_the_sampler_outlives_a_real_lack_of_memory(caplog):
+    model, options = make_model(hidden_size=1024, num_hidden_layers=4).cuda(), {"num_samples": 128, "max_new_tokens": 1}
+    expected = drawn(sample(model, TOKENIZER, ["ab"], **options))
+    torch.cuda.empty_cache()
+    allowed = torch.cuda.memory_reserved() + 1e9  # the cache of 128 answers of 1,000 tokens would take 4 GB
+    torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.get_device_properties().total_memory)
+    try:
+        samples = sample(model, TOKENIZER, ["ab"], num_samples=128, max_new_tokens=1000, stop=list("abcdefghij"))
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert "ran out of memory" in caplog.text
+    assert [tokens[:1] for *_, tokens in drawn(samples)] == [tokens for *_, tokens in expected]
+
+
+def test_a_study_takes_the_models_own_dtype():
+    make_model().bfloat16().save_pretrained("half")
+    TOKENIZER.save_pretrained("half")
+    loaded = SavedModel("half", LoadingKeys()).loaded
+    assert (loaded.dtype, loaded.device.type) == (torch.bfloat16, "cuda")

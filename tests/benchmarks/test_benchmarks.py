@@ -31,7 +31,7 @@ RUNS = {
         "sampling data/squad.jsonl --steps 1 --tokens 2": "entropy adds",
     },
     "scale": {"--smallest": "| questions to calibrate |"},
-    "speed": {"data --smallest": "| Nothing to share, 256 tokens |"},
+    "speed": {"data --smallest": "| Nothing to share, 1 x 256 tokens |"},
     "variety": {"data variety --smallest --workers 1": "E2E: a prompt's"},
 }
 START_WORKERS = {"frontier", "scale", "variety"}  # which must be able to import the script

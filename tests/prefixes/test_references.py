@@ -61,7 +61,7 @@ def test_a_model_that_cannot_share_remembers_no_reference():
     share_prefixes(trainer)
     trainer.ref_model.base_model.register_forward_hook(lambda *_: calls.append(1))
     trainer.train()
-    assert len(calls) == 3
+    assert len(calls) == 1 + 3  # the comparison fails at its second pass
 
 
 def test_pairs_that_differ_only_in_one_side_or_in_where_the_prompt_ends_are_remembered_apart(tiny):

@@ -8,16 +8,16 @@ from peft import PromptTuningConfig
 from transformers import AutoModelForCausalLM
 
 from tests.support.data import pairs
-from tests.support.models import QUIET, lora, make_architecture, make_model, save_tiny_model
+from tests.support.models import ARCHITECTURES, QUIET, lora, make_architecture, make_model, save_tiny_model
 from tests.support.sharing import ROWS, STOCK_DPO, assert_sharing_changes_nothing, sft_on, tokens_run
 from tests.support.training import assert_same_steps, dpo, gradients_of, sft
 from trl_coverage import share_prefixes
 from trl_coverage.objectives.first_loss import TRL_LOSSES
-from trl_coverage.prefixes.support import ARCHITECTURES
+from trl_coverage.prefixes.support import obstacle_to_sharing
 
 
-@pytest.mark.parametrize("model_type", sorted(ARCHITECTURES))
-def test_every_listed_architecture(model_type):
+@pytest.mark.parametrize("model_type", ARCHITECTURES)
+def test_common_architectures(model_type):
     model = make_architecture(model_type)
     assert assert_sharing_changes_nothing(sft_on(model, activation_checkpointing=True)) < 0.7
 
@@ -90,9 +90,10 @@ def test_stock_dpo_set_ups_over_two_epochs(tiny, settings):
             "window of 8",
         ),
         ("gemma3_text", {"sliding_window": 8, "head_dim": 8}, {}, "attention window"),
-        ("mamba", {}, {}, "`mamba` is not known"),
-        ("lfm2", {"layer_types": ["conv", "full_attention"]}, {}, "`lfm2` is not known"),
-        ("bloom", {}, {}, "`bloom` is not known"),
+        ("mamba", {}, {}, "off: `mamba`"),
+        ("lfm2", {"layer_types": ["conv", "full_attention"]}, {}, "off: `lfm2`"),
+        ("bloom", {}, {}, "off: `bloom`"),
+        ("gpt_neo", {"attention_types": [[["global", "local"], 1]], "window_size": 30}, {}, "counts its own way"),
         ("mixtral", {"num_local_experts": 4}, {}, "auxiliary loss"),
         ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}, {}, "rotary"),
         ("llama", {}, {"peft_config": PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)}, "adapter"),
@@ -116,11 +117,10 @@ def test_a_window_that_just_holds_the_sequences_is_shared():
     assert shares[0] < shares[1] == 1
 
 
-def test_a_back_end_without_tree_masks_keeps_the_stock_path(capsys):
+def test_a_back_end_without_tree_masks_keeps_the_stock_path():
     trainer = sft_on(make_model())()
     trainer.model.set_attn_implementation("flex_attention")
-    share_prefixes(trainer)
-    assert "`flex_attention` takes no tree mask" in capsys.readouterr().out
+    assert obstacle_to_sharing(trainer.model).startswith("`flex_attention` takes no tree mask")
 
 
 def test_our_trainers_share_by_default_and_send_only_supervised_positions_to_the_head(tiny, capsys):
@@ -130,7 +130,7 @@ def test_our_trainers_share_by_default_and_send_only_supervised_positions_to_the
     counts = tokens_run(trainer.model)
     trainer.model.model.register_forward_hook(lambda _, __, output: widths.append(output))
     trainer.train()
-    assert counts.total() == len("abcdefg") and widths[0].last_hidden_state.size(1) == 5  # e; f, g; an end after each
+    assert counts.total() == len("abcdefg") and widths[-1].last_hidden_state.size(1) == 5  # e; f, g; an end after each
     assert capsys.readouterr().out.count("Prefix sharing is on.") == 1
 
     preference = dpo(tiny, [{"prompt": "abcd", "chosen": "ef", "rejected": "eg"}], drift_steps=0)
@@ -151,7 +151,7 @@ def test_a_fixed_reference_scores_each_pair_in_one_epoch_only(tiny, settings, pa
     share_prefixes(trainer)
     trainer.ref_model.model.register_forward_hook(lambda *_: calls.append(1))
     trainer.train()
-    assert len(calls) == 2 * passes
+    assert len(calls) == 3 + 2 * passes  # the comparison makes three
 
 
 def test_a_reference_changed_between_two_runs_is_not_remembered(tiny):

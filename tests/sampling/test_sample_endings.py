@@ -11,6 +11,7 @@ from transformers import PreTrainedTokenizerFast
 
 from tests.support.models import lora, make_model, make_tokenizer
 from tests.support.samples import request
+from tests.support.sampling import compared
 from trl_coverage import sample
 from trl_coverage.errors import SetupError
 from trl_coverage.sampling.local.rows import TokenPicker
@@ -26,7 +27,7 @@ def recited(tokenizer, script, prompts, **options):
     tokens = tokenizer(script, add_special_tokens=False)["input_ids"]
 
     def one(prompt):
-        model, steps = make_model(vocab_size=len(tokenizer)), iter(tokens)
+        model, steps = compared(make_model(vocab_size=len(tokenizer))), iter(tokens)
         model.lm_head.register_forward_hook(lambda _, __, z: z.zero_().index_fill_(-1, torch.tensor(next(steps)), 99))
         return sample(model, tokenizer, [prompt], temperatures=[0], max_new_tokens=len(tokens), **options)[0]
 

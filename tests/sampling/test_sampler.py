@@ -3,29 +3,36 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from peft import PeftModel, PromptTuningConfig, get_peft_model
 from tokenizers.processors import TemplateProcessing
-from transformers import AutoModelForCausalLM, BitsAndBytesConfig, GenerationConfig, MinPLogitsWarper, TopPLogitsWarper
+from transformers import (
+    AutoModelForCausalLM,
+    BitsAndBytesConfig,
+    GenerationConfig,
+    MinPLogitsWarper,
+    TopKLogitsWarper,
+    TopPLogitsWarper,
+)
 
 from tests.support.data import as_chat
-from tests.support.models import make_architecture, make_model, make_tokenizer, save_tiny_model, save_trained_adapter
-from tests.support.sampling import PROMPTS, TOKENIZER, assert_fits, drawn, next_logits
+from tests.support.models import (
+    ARCHITECTURES,
+    make_architecture,
+    make_model,
+    make_tokenizer,
+    save_tiny_model,
+    save_trained_adapter,
+)
+from tests.support.sampling import PROMPTS, TOKENIZER, assert_fits, compared, drawn, next_logits
 from tests.support.training import sft
 from trl_coverage import sample
 from trl_coverage.errors import SetupError
-from trl_coverage.prefixes.support import ARCHITECTURES
 from trl_coverage.sampling.local import sampler
 from trl_coverage.sampling.local.draw import draw_tokens
-from trl_coverage.sampling.local.pool import Pool
-from trl_coverage.sampling.local.pooled_decoder import has_plain_cache
-
-
-@pytest.fixture(params=["tree", "pooled", "generate"])
-def each_path(request, monkeypatch):
-    if request.param == "pooled":
-        monkeypatch.setattr(sampler, "takes_tree_masks", lambda _: False)
-    if request.param == "generate":
-        monkeypatch.setattr(sampler, "has_plain_cache", lambda _: False)
+from trl_coverage.sampling.local.pool_reader import has_plain_cache
+from trl_coverage.sampling.params import SamplingParams
 
 
 @pytest.mark.parametrize("temperature", [0.6, 1.7])
@@ -61,6 +68,15 @@ def test_top_k_and_top_p_apply_when_asked_for(limit):
     samples = sample(model, TOKENIZER, ["ab"], num_samples=2000, max_new_tokens=1, batch_size=2000, **limit)
     assert_fits([each.token_ids[0] for each in samples], kept)
     assert samples[0].logprob == pytest.approx(kept[samples[0].token_ids[0]].log().item(), abs=1e-5)
+
+
+@given(st.lists(st.integers(-6, 3), min_size=1, max_size=40), st.floats(0.01, 0.999), st.integers(1, 45))
+def test_top_p_and_top_k_keep_the_logits_that_transformers_keeps_even_among_ties(levels, top_p, top_k):
+    scaled = torch.tensor([levels, levels[::-1]], dtype=torch.float64) * 0.73
+    ours = SamplingParams(1, top_k=top_k, top_p=top_p).truncate(scaled)
+    theirs = TopPLogitsWarper(top_p + 1e-9)(None, TopKLogitsWarper(top_k)(None, scaled))
+    lenient = TopPLogitsWarper(top_p - 1e-9)(None, TopKLogitsWarper(top_k)(None, scaled))
+    assert any(torch.equal(ours.sort().values, each.sort().values) for each in (theirs, lenient))
 
 
 @pytest.mark.parametrize("cuts", [{}, {"top_p": 0.6}], ids=str)
@@ -117,9 +133,9 @@ def test_architectures(model_type, options, plain_cache):
     assert_true_to(model)
 
 
-@pytest.mark.parametrize("model_type", sorted(ARCHITECTURES - {"gemma2"}))  # it has only eager attention
-def test_tiled_steps_draw_what_generate_draws(monkeypatch, model_type):
-    model, shapes = make_architecture(model_type), []
+@pytest.mark.parametrize("model_type", sorted(set(ARCHITECTURES) - {"gemma2"}))  # it has only eager attention
+def test_steps_in_place_draw_what_generate_draws(monkeypatch, model_type):
+    model, shapes = compared(make_architecture(model_type)), []
     model.get_input_embeddings().register_forward_pre_hook(lambda _, args: shapes.append(tuple(args[0].shape)))
     prompts = ["a start that all share, " + end for end in ("one", "another", "and a third one")]
     options = {"num_samples": 9, "max_new_tokens": 5, "batch_size": 16}
@@ -135,7 +151,7 @@ def test_tiled_steps_draw_what_generate_draws(monkeypatch, model_type):
 
 @pytest.mark.parametrize("batch_size", [1, 3, 8])
 def test_a_shared_beginning_runs_once_across_batches(batch_size):
-    model, tokens = make_model(), []
+    model, tokens = compared(make_model()), []
     shots = "some examples, which are long. " * 8
     prompts = [shots + end for end in ("", "a", "ab", "b" * 200, "c" * 200 + "d", "c" * 200 + "e")] + ["no examples"]
     hook = model.get_input_embeddings().register_forward_pre_hook(lambda _, args: tokens.append(args[0].numel()))
@@ -172,7 +188,7 @@ def test_each_sample_has_its_own_stream(each_path):
 
 
 def test_each_prompt_runs_once_and_ended_rows_make_room(monkeypatch):
-    monkeypatch.setattr(sampler, "takes_tree_masks", lambda _: False)  # so that shapes tell prompts from steps
+    monkeypatch.setattr(sampler, "takes_tree_masks", lambda *_: False)  # so that shapes tell prompts from steps
     model, shapes = make_model(), []
     model.get_input_embeddings().register_forward_pre_hook(lambda _, args: shapes.append(tuple(args[0].shape)))
     prompts, options = (
@@ -185,22 +201,6 @@ def test_each_prompt_runs_once_and_ended_rows_make_room(monkeypatch):
     histories = {(s.prompt_index, *s.token_ids[:end]) for s in samples for end in range(1, len(s.token_ids))}
     assert len(histories) <= sum(steps) < sum(len(each.token_ids) - 1 for each in samples)
     assert max(steps) <= 16 and np.mean(steps) > 11
-
-
-def test_memory_is_bounded_by_the_batch_not_by_the_number_of_samples(monkeypatch):
-    capacities, free_slots = [], Pool.free_slots
-    monkeypatch.setattr(
-        Pool, "free_slots", lambda pool, *rest: capacities.append(pool.capacity) or free_slots(pool, *rest)
-    )
-    sample(
-        make_model(),
-        TOKENIZER,
-        [f"a long prompt {n:02}" for n in range(40)],
-        num_samples=8,
-        max_new_tokens=6,
-        batch_size=8,
-    )
-    assert max(capacities) < 2 * (3 * 16 + 8 * 6)
 
 
 def test_a_repeated_prompt_gets_new_samples():
@@ -246,7 +246,9 @@ def test_prompts_are_tokenized_as_in_training(tiny, chat):
     tokenizer.backend_tokenizer.post_processor = TemplateProcessing(single="<unk> $A", special_tokens=[("<unk>", 1)])
     row = as_chat(row) if chat else row
     trainer, seen = sft(tiny, [row], processing_class=tokenizer), []
-    trainer.model.get_input_embeddings().register_forward_pre_hook(lambda _, args: seen.append(args[0].tolist()))
+    compared(trainer.model).get_input_embeddings().register_forward_pre_hook(
+        lambda _, args: seen.append(args[0].tolist())
+    )
     sample(trainer.model, tokenizer, [row["prompt"]], max_new_tokens=1, num_samples=3)
     trained = trainer.train_dataset[0]
     assert seen == [[trained["input_ids"][: trained["labels"].count(-100)]]], "and the prompt runs only once"

@@ -14,10 +14,16 @@ CHAT_TEMPLATE = (
     "{% else %}<user>{{ m.content }}{% endif %}{% endfor %}"
     "{% if add_generation_prompt %}<assistant>{% endif %}"
 )
+ARCHITECTURES = [
+    *("cohere", "cohere2", "exaone4", "gemma", "gemma2", "gemma3_text", "glm4", "gpt2", "gpt_neox", "granite"),
+    *("llama", "ministral", "mistral", "mixtral", "olmo", "olmo2", "olmo3", "opt", "phi", "phi3", "qwen2", "qwen2_moe"),
+    *("qwen3", "qwen3_moe", "smollm3", "stablelm", "starcoder2"),
+]
 QUIET = {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0}
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16, "router_aux_loss_coef": 0.0}
 SPECIFICS = {
     "gpt2": QUIET,
+    "opt": {"ffn_dim": 64, "word_embed_proj_dim": 32, "dropout": 0.0},
     "gemma2": {"attn_logit_softcapping": None},
     "mixtral": {"num_local_experts": 4, "router_aux_loss_coef": 0.0},
     "qwen2_moe": EXPERTS | {"shared_expert_intermediate_size": 16},
@@ -56,7 +62,7 @@ def make_model(model_type="llama", seed=0, **overrides):
 
 def make_architecture(model_type):
     """With grouped keys and values where it has them, and no dropout or auxiliary loss."""
-    sizes = {} if model_type in ("gpt2", "gpt_neox") else {"num_key_value_heads": 2, "head_dim": 8}
+    sizes = {} if model_type in ("gpt2", "gpt_neox", "opt") else {"num_key_value_heads": 2, "head_dim": 8}
     return make_model(model_type, **sizes, **SPECIFICS.get(model_type, {}))
 
 

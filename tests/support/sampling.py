@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from scipy import stats
 
+from trl_coverage.prefixes.comparison import runs_on_trees
+
 from .models import make_tokenizer
 
 TOKENIZER = make_tokenizer()
@@ -13,6 +15,12 @@ PROMPTS = ["ab", "a much longer prompt", "xyz", "cd"]
 def next_logits(model, ids):
     with torch.no_grad():
         return model.eval()(input_ids=torch.tensor([ids])).logits[0, -1].double()
+
+
+def compared(model):
+    """With the passes of the comparison behind it, for a test that counts passes."""
+    runs_on_trees(model, 1)
+    return model
 
 
 def drawn(samples):

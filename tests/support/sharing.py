@@ -1,6 +1,7 @@
 """Running a stock trainer with and without prefix sharing."""
 
 import copy
+import traceback
 from collections import Counter
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 
 from trl_coverage import share_prefixes
+from trl_coverage.prefixes.comparison import disagreement
 
 from .data import completions
 from .models import make_tokenizer
@@ -19,11 +21,14 @@ ROWS = [{"prompt": PROMPTS[at % 3], "completion": row["completion"]} for at, row
 
 
 def tokens_run(model):
-    """A running count of the tokens that the model has embedded, with gradients and without."""
+    """A running count of the tokens that the model has embedded, with gradients and without, but for the comparison."""
     counts = Counter()
-    model.get_input_embeddings().register_forward_pre_hook(
-        lambda _, args: counts.update({torch.is_grad_enabled(): args[0].numel()})
-    )
+
+    def count(_, args):
+        if not any(frame.f_code is disagreement.__code__ for frame, _ in traceback.walk_stack(None)):
+            counts.update({torch.is_grad_enabled(): args[0].numel()})
+
+    model.get_input_embeddings().register_forward_pre_hook(count)
     return counts
 
 

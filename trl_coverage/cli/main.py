@@ -16,6 +16,7 @@ COMMANDS = {
     "calibrate": "Fit the temperature at which a model's confidence in its answers can be trusted",
     "report": "Compare sweeps, calibrations and training runs, in the terminal and as a page",
     "demo": "Train, sweep and compare three objectives on a small built-in task",
+    "check": "Check a GPU's gradients, samples and speed, with no download",
     "recipes": "List the bundled recipes and launch configs, or copy them out",
 }
 

@@ -1,137 +1,63 @@
-"""Block-sparse attention over a prefix tree, on PyTorch's own kernels.
+"""How attention over a prefix tree gets into a model.
 
-The model is given a `TreeMask` as its attention mask. When that reaches `scaled_dot_product_attention`, the tree is
-attended to in tiles, each over only its own nodes and their ancestors. Nothing in the model is replaced, and the mask
-travels with the layer's arguments, so activation checkpointing replays it.
+The model is given a `TreeMask` as its attention mask. When that reaches `scaled_dot_product_attention`, the mask does
+the attending. Nothing in the model is replaced, and the mask travels with the layer's arguments, so activation
+checkpointing replays it.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
+from transformers import PreTrainedModel
 
+from trl_coverage.compat.model_internals import attention_of
 from trl_coverage.compat.types import Call
+from trl_coverage.core.modes import compute_dtype
 
+from .chains import ChainAttention, suits_flash
+from .tiles import TiledAttention, after_prefix, dense_mask, tiles_of
 from .tree import Tree
 
-
-@dataclass(frozen=True)
-class Tile:
-    queries: NDArray
-    keys: NDArray
-    visible: NDArray | None  # [queries, keys]; None is causal
-    repeated: int = 0  # leading queries that belong to an earlier tile
+Attend = Callable[..., Tensor]  # as `scaled_dot_product_attention`, less its mask, on [1, heads, N, D]
 
 
-def tiles_of(tree: Tree, most_merged: int) -> list[Tile]:
-    """Short chains share a tile, to save kernel calls. A longer chain has one of its own."""
-    size, starts = len(tree.tokens), [0]
-    for start, end in pairwise([*tree.branches, size]):
-        if start > starts[-1] and end - starts[-1] > most_merged:
-            starts.append(start)
-    tiles = []
-    for start, end in pairwise([*starts, size]):
-        own = np.arange(start, end)
-        ancestors = np.flatnonzero(tree.ends[:start] > start)
-        keys = np.concatenate([ancestors, own])
-        if (tree.ends[keys] >= end).all() and len(ancestors) < len(own):
-            # One chain. The causal kernel skips half its work, which pays for attending from the ancestors again.
-            tiles.append(Tile(keys, keys, None, len(ancestors)))
-        else:
-            tiles.append(Tile(own, keys, _visible(tree, own, keys)))
-    return tiles
-
-
-def after_prefix(tree: Tree, tile: Tile, length: int) -> Tile:
-    """The tile for a tree that continues `length` cached tokens, whose keys come first."""
-    queries = tile.queries[tile.repeated :]
-    visible = np.pad(_visible(tree, queries, tile.keys), [(0, 0), (length, 0)], constant_values=True)
-    return Tile(queries, np.concatenate([np.arange(length), length + tile.keys]), visible)
-
-
-def _visible(tree: Tree, queries: NDArray, keys: NDArray) -> NDArray:
-    return (keys <= queries[:, None]) & (queries[:, None] < tree.ends[keys])
-
-
-def dense_mask(tree: Tree, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """[1, 1, N, N] additive. Eager attention adds its mask to the scores, so a boolean one would be silently wrong."""
-    nodes = np.arange(len(tree.tokens))
-    return _additive(_visible(tree, nodes, nodes), dtype, device)
-
-
-def _additive(visible: NDArray, dtype: torch.dtype, device: torch.device) -> Tensor:
-    hidden = torch.from_numpy(~visible).to(device)
-    return torch.zeros(hidden.shape, dtype=dtype, device=device).masked_fill(hidden, torch.finfo(dtype).min)[None, None]
-
-
-class TiledAttention:
-    def __init__(self, tiles: list[Tile], device: torch.device) -> None:
-        self.tiles, self.device = tiles, device
-        self._masks: dict[tuple[torch.dtype, torch.device], list[Tensor | None]] = {}
-
-    @cached_property
-    def _queries(self) -> Tensor | None:
-        return self._index([tile.queries for tile in self.tiles])
-
-    @cached_property
-    def _keys(self) -> Tensor | None:
-        return self._index([tile.keys for tile in self.tiles])
-
-    def _index(self, parts: list[NDArray]) -> Tensor | None:
-        """None where the tiles take each node once, in order."""
-        index = np.concatenate(parts)
-        return None if np.array_equal(index, np.arange(len(index))) else torch.from_numpy(index).to(self.device)
+@dataclass
+class TreeAttention:
+    tree: Tree
+    device: torch.device
+    cached: int = 0  # tokens that the tree continues, whose keys come first
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
-        """As `scaled_dot_product_attention`, on [1, heads, N, D]."""
-        options.pop("attn_mask")
-        options.pop("is_causal", None)
-        queries = _split(query, self._queries, [len(tile.queries) for tile in self.tiles])
-        keys, values = (_split(each, self._keys, [len(tile.keys) for tile in self.tiles]) for each in (key, value))
-        parts = []
-        for tile, q, k, v, mask in zip(self.tiles, queries, keys, values, self._masks_for(query), strict=True):
-            attended = scaled_dot_product_attention(q, k, v, attn_mask=mask, is_causal=mask is None, **options)
-            parts.append(attended[:, :, tile.repeated :].transpose(1, 2))
-        return torch.cat(parts, dim=1).transpose(1, 2)
+        query, key, value = (each.to(compute_dtype(value)) for each in (query, key, value))
+        if not options.get("dropout_p") and suits_flash(query, key, value):
+            return self._by_chains(query, key, value, options.get("scale"))
+        return self.by_tiles(query, key, value, **options)
 
-    def _masks_for(self, query: Tensor) -> list[Tensor | None]:
-        """Made once for all layers: given a boolean mask, each layer would keep a float copy for its backward pass."""
-        kind, device = query.device.type, query.device
-        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else query.dtype
-        if (dtype, device) not in self._masks:
-            masks = [None if tile.visible is None else _additive(tile.visible, dtype, device) for tile in self.tiles]
-            self._masks[dtype, device] = masks
-        return self._masks[dtype, device]
+    @cached_property
+    def _by_chains(self) -> ChainAttention:
+        return ChainAttention(self.tree, self.cached, self.device)
 
-
-def _split(states: Tensor, index: Tensor | None, sizes: list[int]) -> list[Tensor]:
-    # One gather and one split, because the backward pass of each slice would allocate a gradient for all nodes.
-    by_node = states.transpose(1, 2)
-    gathered = by_node if index is None else by_node.index_select(1, index.to(states.device))
-    return [part.transpose(1, 2) for part in gathered.split(sizes, dim=1)]
+    @cached_property
+    def by_tiles(self) -> TiledAttention:
+        tree, cached = self.tree, self.cached
+        tiles = tiles_of(tree, most_merged=192 if self.device.type == "cpu" else 1024)
+        return TiledAttention([after_prefix(tree, tile, cached) for tile in tiles] if cached else tiles, self.device)
 
 
 class TreeMask(Tensor):
     """An empty four-dimensional tensor, so that any use but the intended one fails rather than computes."""
 
-    attend: TiledAttention
+    attend: Attend
 
     @staticmethod
-    def of(tree: Tree, device: torch.device, cached: int = 0) -> "TreeMask":
-        tiles = tiles_of(tree, most_merged=192 if device.type == "cpu" else 1024)
-        return TreeMask.of_tiles([after_prefix(tree, tile, cached) for tile in tiles] if cached else tiles, device)
-
-    @staticmethod
-    def of_tiles(tiles: list[Tile], device: torch.device) -> "TreeMask":
+    def of(attend: Attend, device: torch.device) -> "TreeMask":
         mask = torch.empty(1, 1, 0, 0, dtype=torch.bool, device=device).as_subclass(TreeMask)
-        mask.attend = TiledAttention(tiles, device)
+        mask.attend = attend
         return mask
 
     @classmethod
@@ -140,7 +66,17 @@ class TreeMask(Tensor):
     ) -> object:
         kwargs = kwargs or {}
         if func is scaled_dot_product_attention:
-            return kwargs["attn_mask"].attend(*args, **kwargs)
+            options = {name: value for name, value in kwargs.items() if name not in ("attn_mask", "is_causal")}
+            return kwargs["attn_mask"].attend(*args, **options)
         if func in (Tensor.to, Tensor.detach, Tensor.contiguous) and isinstance(args[0], TreeMask):
             return args[0]
         return Tensor.__torch_function__(func, (), args, kwargs)  # as on a plain tensor
+
+
+def tree_inputs(model: PreTrainedModel, tree: Tree, device: torch.device) -> Call:
+    """The arguments that run a tree as one row."""
+    # For a single query, transformers reshapes the mask itself.
+    dense = attention_of(model.config) == "eager" or len(tree.tokens) == 1
+    mask = dense_mask(tree, model.dtype, device) if dense else TreeMask.of(TreeAttention(tree, device), device)
+    tokens, positions = (torch.from_numpy(row).to(device)[None] for row in (tree.tokens, tree.depths))
+    return {"input_ids": tokens, "position_ids": positions, "attention_mask": mask}

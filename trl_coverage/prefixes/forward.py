@@ -13,10 +13,11 @@ from trl_coverage.compat.model_internals import attention_of
 from trl_coverage.compat.types import Call
 from trl_coverage.core.models import underlying
 
-from .attention import TreeMask, dense_mask
+from .attention import tree_inputs
 from .folding import CannotFold, Folded, fold
-from .support import attention_window
+from .support import attention_window, most_nodes
 
+LEAST_SAVING = 0.1
 _READ = {"input_ids", "labels", "attention_mask", "position_ids", "fused_lm_head", "use_cache", "return_dict"}
 # These only restate the sequence boundaries that `position_ids` gives.
 _PACKING = {"cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "seq_idx"}
@@ -72,19 +73,17 @@ def _fold(config: PreTrainedConfig, call: Call) -> Folded:
     folded = fold(call["input_ids"], call["labels"], call.get("attention_mask"), call.get("position_ids"))
     if (window := attention_window(config)) and folded.tree.depths.max() >= window:
         raise CannotFold(f"a sequence is longer than the attention window of {window}")
-    rows, width = call["input_ids"].shape
-    if attention_of(config) == "eager" and len(folded.tree.tokens) ** 2 > rows * width**2:
+    nodes, (rows, width) = len(folded.tree.tokens), call["input_ids"].shape
+    if nodes > most_nodes(config):
+        raise CannotFold(f"its tree has over {most_nodes(config)} tokens, beyond which this model counts its own way")
+    if attention_of(config) == "eager" and nodes**2 > rows * width**2:
         raise CannotFold("eager attention over the whole tree would cost more than padding (`sdpa` does not)")
+    # On the CPU the tree also keeps the prompts from the head, which TRL does itself on a GPU.
+    if call["input_ids"].device.type != "cpu" and nodes > (1 - LEAST_SAVING) * rows * width:
+        raise CannotFold(f"it would save under {LEAST_SAVING:.0%} of the tokens")
     return folded
 
 
 def _tree_call(model: PreTrainedModel, folded: Folded, device: torch.device) -> Call:
-    tree = folded.tree
-    rows = {"input_ids": tree.tokens, "position_ids": tree.depths, "shift_labels": folded.head_labels}
-    # For a single query, transformers reshapes the mask itself.
-    dense = attention_of(model.config) == "eager" or len(tree.tokens) == 1
-    return {
-        **{name: torch.from_numpy(row).to(device)[None] for name, row in rows.items()},
-        "attention_mask": dense_mask(tree, model.dtype, device) if dense else TreeMask.of(tree, device),
-        "fused_lm_head": True,
-    }
+    labels = torch.from_numpy(folded.head_labels).to(device)[None]
+    return {**tree_inputs(model, folded.tree, device), "shift_labels": labels, "fused_lm_head": True}

@@ -5,13 +5,16 @@ from contextlib import ExitStack, contextmanager
 from weakref import WeakSet
 
 import trl
+from accelerate.utils import gather_object
 from torch.nn import Module
 
 from trl_coverage.compat.dpo_trainer import supply_reference
+from trl_coverage.compat.model_internals import attention_of
 from trl_coverage.compat.stock_trainer import wrap_method
 from trl_coverage.compat.trainers import DPOTrainer, SFTTrainer
 from trl_coverage.errors import SetupError
 
+from .comparison import disagreement
 from .forward import on_prefix_trees
 from .references import ReferenceMemory
 from .support import obstacle_to_sharing
@@ -30,7 +33,6 @@ def share_prefixes(trainer: trl.SFTTrainer | trl.DPOTrainer) -> None:
         return
     _already_sharing.add(trainer)
     sharing = _Sharing(trainer)
-    sharing.models()  # says whether it is on
     wrap_method(trainer, "compute_loss", sharing.hooked())
     if isinstance(trainer, DPOTrainer):
         wrap_method(trainer, "compute_ref_log_probs", sharing.hooked())
@@ -45,6 +47,7 @@ class _Sharing:
         self.trainer, self.is_on_for_all = trainer, False
         self._told: set[str] = set()
         self._is_hooked = False
+        self._compared: dict[tuple[int, str], str | None] = {}
 
     def tell(self, message: str) -> None:
         if message not in self._told and self.trainer.is_world_process_zero():
@@ -59,12 +62,22 @@ class _Sharing:
             return []
         reference = getattr(trainer, "ref_model", None)  # the policy itself, while a probe scores that
         roles = {"": trainer.model, " for the reference": None if reference is trainer.model else reference}
-        models = {role: trainer.accelerator.unwrap_model(each) for role, each in roles.items() if each is not None}
-        obstacles = {role: obstacle_to_sharing(model) for role, model in models.items()}
+        models = {role: each for role, each in roles.items() if each is not None}
+        obstacles = {role: self._obstacle_in(model) for role, model in models.items()}
         for role, obstacle in obstacles.items():
             self.tell(f"Prefix sharing is off{role}: {obstacle}." if obstacle else f"Prefix sharing is on{role}.")
         self.is_on_for_all = not any(obstacles.values())
-        return [model for role, model in models.items() if not obstacles[role]]
+        return [trainer.accelerator.unwrap_model(model) for role, model in models.items() if not obstacles[role]]
+
+    def _obstacle_in(self, wrapped: Module) -> str | None:
+        """The comparison waits for the first batch, because a sharded model cannot run before that."""
+        model = self.trainer.accelerator.unwrap_model(wrapped)
+        if obstacle := obstacle_to_sharing(model):
+            return obstacle
+        if (key := (id(model), attention_of(model.config))) not in self._compared:
+            found = gather_object([disagreement(wrapped, model, self.trainer.args.device)])
+            self._compared[key] = next(filter(None, found), None)
+        return self._compared[key]
 
     @contextmanager
     def hooked(self) -> Iterator[None]:

@@ -1,4 +1,7 @@
-"""Which models give the same result on a prefix tree."""
+"""What rules out a prefix tree, and would not show in a comparison on a few tokens."""
+
+import math
+import re
 
 from torch.nn import Module
 from transformers import PreTrainedConfig
@@ -6,24 +9,16 @@ from transformers import PreTrainedConfig
 from trl_coverage.compat.model_internals import attention_of
 from trl_coverage.core.models import has_length_dependent_positions, underlying
 
-# Each of these mixes tokens only through attention, and takes its mask and positions as given. The tests hold every
-# one to the padded path.
-ARCHITECTURES = frozenset(
-    {
-        *("cohere", "cohere2", "exaone4", "gemma", "gemma2", "gemma3_text", "glm4", "gpt2", "gpt_neox", "granite"),
-        *("llama", "ministral", "mistral", "mixtral", "olmo", "olmo2", "olmo3", "phi", "phi3", "qwen2", "qwen2_moe"),
-        *("qwen3", "qwen3_moe", "smollm3", "stablelm", "starcoder2"),
-    }
-)
+# Windows, chunks and scales that go by a token's place in its row.
+_COUNTS_PLACES = re.compile(r"(window_size|chunk_size|floor_scale|index_topk|local_attention)$")
 
 
 def obstacle_to_sharing(model: Module) -> str | None:
     """Why this model must take the stock path, or None. What depends on the batch is decided per batch."""
     base = underlying(model)
-    config, adapters = base.config, getattr(model, "peft_config", {}).values()
-    is_stock = type(base.base_model).__module__.startswith("transformers.models.")
-    if config.model_type not in ARCHITECTURES or not is_stock:
-        return f"the architecture `{config.model_type}` is not known to be exact on a prefix tree"
+    config, adapters = base.config.get_text_config(), getattr(model, "peft_config", {}).values()
+    if not type(base.base_model).__module__.startswith("transformers.models."):
+        return "the model brings its own code, which may treat long rows in ways that a short comparison cannot show"
     if attention_of(config) not in ("sdpa", "eager"):
         return f"`{attention_of(config)}` takes no tree mask (`sdpa` does)"
     if getattr(config, "use_bidirectional_attention", False) or not getattr(config, "is_causal", True):
@@ -40,4 +35,13 @@ def obstacle_to_sharing(model: Module) -> str | None:
 
 def attention_window(config: PreTrainedConfig) -> int | None:
     """Whatever `layer_types` says: several architectures ignore that, and apply the window to every layer."""
-    return getattr(config, "sliding_window", None) or None
+    return getattr(config.get_text_config(), "sliding_window", None) or None
+
+
+def most_nodes(config: PreTrainedConfig) -> float:
+    """The largest tree on which the model still goes by the positions and the mask that it is given."""
+    config = config.get_text_config()
+    limits = [value for name, value in vars(config).items() if _COUNTS_PLACES.search(name)]
+    if attention_of(config) == "eager":  # older layers cut their own causal mask from a buffer of this size
+        limits.append(getattr(config, "max_position_embeddings", None))
+    return min((each - 1 for each in limits if isinstance(each, int) and each > 0), default=math.inf)

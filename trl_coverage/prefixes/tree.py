@@ -17,6 +17,9 @@ class Tree:
     paths: list[NDArray]  # for each sequence, the node of each of its tokens
     branches: list[int]  # where each unbroken chain of new nodes begins
 
+    def ancestors(self, node: int) -> NDArray:
+        return np.flatnonzero(self.ends[:node] > node)
+
 
 def build_tree(sequences: Sequence[NDArray]) -> Tree:
     """In sorted order, each sequence shares the most with the one before it, and adds one chain of nodes."""

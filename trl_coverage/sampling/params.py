@@ -7,6 +7,8 @@ from functools import cached_property
 from numbers import Integral, Real
 from typing import Self
 
+import numpy as np
+import torch
 from pydantic import JsonValue
 from torch import Tensor
 
@@ -41,6 +43,7 @@ class SamplingParams:
     top_k: int | None = None
     top_p: float | None = None
     min_p: float | None = None
+    stratified: int | None = None  # so many samples of a prompt make a set, in which they avoid each other
     temperature: float = field(default=1.0, kw_only=True)  # 0 is greedy
 
     def at(self, temperature: float) -> Self:
@@ -59,9 +62,7 @@ class SamplingParams:
         if self.top_k is not None and self.top_k < scaled.size(1):
             scaled = scaled.masked_fill(scaled < scaled.topk(self.top_k).values[:, -1:], -math.inf)
         if self.top_p is not None and self.top_p < 1:
-            ordered, order = scaled.softmax(dim=1).sort(dim=1, descending=True, stable=True)
-            beyond = ordered.cumsum(dim=1) - ordered >= self.top_p
-            scaled = scaled.masked_fill(beyond.scatter(1, order, beyond), -math.inf)
+            scaled = scaled.masked_fill(_beyond_nucleus(scaled.softmax(dim=1), self.top_p), -math.inf)
         if self.min_p:
             scaled = scaled.masked_fill(scaled < scaled.amax(dim=1, keepdim=True) + math.log(self.min_p), -math.inf)
         return scaled
@@ -102,6 +103,21 @@ class SamplingParams:
     def _distribution(self, no_top_k: int) -> dict[str, JsonValue]:
         cuts = {"top_k": self.top_k or no_top_k, "top_p": self.top_p or 1.0, "min_p": self.min_p or 0.0}
         return {"temperature": self.temperature, **cuts}
+
+
+def _beyond_nucleus(chances: Tensor, mass: float) -> Tensor:
+    """[B, V] of equal chances at the edge, the lower tokens are inside."""
+    if chances.device.type == "cpu":  # NumPy sorts bare values twenty times as fast
+        ordered = torch.from_numpy(np.sort(chances.numpy(), axis=1)).flip(1)
+    else:
+        ordered = chances.sort(dim=1, descending=True).values
+    inside = (ordered.cumsum(dim=1) - ordered < mass).sum(dim=1, keepdim=True).clamp(min=1)
+    least = ordered.gather(1, inside - 1)
+    beyond, after = chances < least, ordered.gather(1, inside.clamp(max=ordered.size(1) - 1))
+    if (after == least).any():
+        tied = chances == least
+        beyond |= tied & (tied.cumsum(dim=1) > inside - (chances > least).sum(dim=1, keepdim=True))
+    return beyond
 
 
 def stop_strings(stop: str | Iterable[str] | None) -> tuple[str, ...]:

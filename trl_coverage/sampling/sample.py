@@ -1,6 +1,7 @@
 """`sample`: the local sampler, for plain prompts that reach the model exactly as they are given."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import torch
@@ -32,6 +33,7 @@ def sample(
     top_k: int | None = None,
     top_p: float | None = None,
     min_p: float | None = None,
+    stratified: bool = False,
     batch_size: int = DEFAULT_BATCH_SIZE,
     reshape: bool = False,
     reshape_top_k: int | None = None,
@@ -39,13 +41,15 @@ def sample(
     """Draw `num_samples` continuations of each prompt at each temperature, exactly from softmax(z / T).
 
     A prompt is text or a list of messages. Of the model's generation config only the end tokens are used, and a
-    reply to messages also ends with the template's turn.
+    reply to messages also ends with the template's turn. With `stratified`, the samples of a prompt and temperature
+    avoid each other: each is still an exact draw, but they are not independent.
     The result is ordered by prompt, then as `temperatures`, then by sample. See docs/sweeps.md.
     """
     num_samples, asked = _whole(num_samples), as_prompts(prompts)
     if isinstance(temperatures, torch.Tensor):
         temperatures = temperatures.tolist()
     params = SamplingParams(_whole(max_new_tokens), stop_strings(stop), seed, _whole(top_k), top_p, min_p)
+    params = replace(params, stratified=num_samples) if stratified else params
     refuse([*grid_problems(temperatures, num_samples), *params.problems()])
     refuse(total_problems(len(prompts) * len(temperatures) * num_samples))
     grid = [params.at(t) for t in temperatures]

@@ -31,9 +31,9 @@ class Request:
     params: SamplingParams
     sample_indices: Sequence[int]
 
-    def stream(self, sample_index: int) -> np.random.Generator:
-        """Each sample has its own, so nothing else that is drawn changes it."""
-        name = f"{self.params.seed} {self.prompt.id} {self.params.temperature!r} {sample_index}"
+    def stream(self, owner: int | str) -> np.random.Generator:
+        """Each sample has its own, by its index, so nothing else that is drawn changes it."""
+        name = f"{self.params.seed} {self.prompt.id} {self.params.temperature!r} {owner}"
         return np.random.default_rng(int.from_bytes(hashlib.blake2b(name.encode(), digest_size=16).digest()))
 
 

@@ -101,3 +101,16 @@ def test_a_saved_adapter_continues_under_plain_training_arguments(tiny):
     adapter, rows = save_trained_adapter(tiny, "adapter"), completions(8)
     plain = sft(adapter, rows, config=TrainingArguments)
     assert_same_steps(gradients_of(plain), gradients_of(sft(adapter, rows)))
+
+
+@pytest.mark.parametrize("shares", [False, True])
+def test_gradients_still_cross_four_bit_layers_after_an_evaluation(shares):
+    base = save_tiny_model("base", hidden_size=64)
+    adapter = save_trained_adapter(base, "adapter")
+
+    def build(**settings):
+        four_bits = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
+        return sft(adapter, completions(8), quantization_config=four_bits, **settings)
+
+    evaluated = build(share_prefixes=shares, eval_dataset=completions(8), eval_on_start=True)
+    assert_same_steps(gradients_of(evaluated), gradients_of(build(share_prefixes=False)), tolerance=0.02)

@@ -33,7 +33,8 @@ class GenerateDecoder:
             forced = torch.full_like(scores, -math.inf)
             forced[:, 0] = 0
             if active:
-                forced[active, self.picker.advance([rows[at] for at in active], scores, torch.tensor(active))] = 1
+                self.picker.advance([rows[at] for at in active], scores, active)
+                forced[active, [rows[at].tokens[-1] for at in active]] = 1
             return forced
 
         def finished(tokens: Tensor, *_: object, **__: object) -> Tensor:

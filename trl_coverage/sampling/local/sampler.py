@@ -1,8 +1,10 @@
 """Sampling from a model in this process."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import chain
 
 import torch
 from transformers import PretrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
@@ -10,8 +12,9 @@ from transformers import PretrainedConfig, PreTrainedModel, PreTrainedTokenizerB
 from trl_coverage.compat.model_internals import prompt_token_ids
 from trl_coverage.core.keys import count_problems
 from trl_coverage.core.models import tokenizer_of, underlying
-from trl_coverage.core.modes import in_mode
+from trl_coverage.core.modes import in_mode, without_cudnn_attention
 from trl_coverage.core.reasoning import after_reasoning, left_open
+from trl_coverage.core.terminal import warn_once
 from trl_coverage.data.prompts import Prompt
 from trl_coverage.errors import SetupError, refuse
 from trl_coverage.sampling.spelling import Spelling
@@ -19,10 +22,13 @@ from trl_coverage.sampling.statistics import NO_STATISTICS, Statistics
 from trl_coverage.sampling.turns import TurnEnd, end_tokens, turn_end
 from trl_coverage.sampling.types import Request, Sample
 
+from .batch_decoder import BatchDecoder
 from .generate_decoder import GenerateDecoder
-from .pooled_decoder import PooledDecoder, has_plain_cache
+from .lane_reader import LaneReader, takes_tree_masks
+from .lanes import stored_dtype
+from .pool_reader import PoolReader, has_plain_cache
+from .room import Room, room_for, tokens_that_fit
 from .rows import Row, Start, TokenPicker
-from .tree_decoder import TreeDecoder, takes_tree_masks
 
 DEFAULT_BATCH_SIZE = 128
 
@@ -45,6 +51,7 @@ class LocalSampler:
     share: Share = Share()
     end_tokens: Sequence[int] | None = None  # by default the model's
     literal: bool = False  # whether to leave a sample unmarked that ends inside its prompt's reasoning block
+    in_step: bool = False  # whether all ranks must make the same calls, so that none may shrink its batch
 
     def __post_init__(self) -> None:
         refuse([*self.statistics.problems(), *count_problems("batch_size", self.batch_size)])
@@ -52,22 +59,52 @@ class LocalSampler:
 
     @torch.no_grad()
     def draw(self, requests: Sequence[Request], picker: TokenPicker | None = None) -> Iterator[list[Sample]]:
+        """Where memory runs out, the samples under way start again in a smaller batch, and draw the same."""
         starts, share, picker = self._starts(requests), self.share, picker or TokenPicker(self.statistics)
-        if as_trees := takes_tree_masks(self.model):  # neighbours then share their beginning
-            starts.sort(key=lambda start: start.prompt_ids)
-        else:  # too little memory shows at once
-            starts.sort(key=lambda start: -len(start.prompt_ids))
+        starts.sort(key=lambda start: start.prompt_ids)  # neighbours then share their beginning
         places = enumerate((start, n) for start in starts for n in start.request.sample_indices)
-        rows = (Row(*place) for at, place in places if at // share.run % share.ranks == share.rank)
-        pooled = TreeDecoder if as_trees else PooledDecoder
-        decoder = pooled if has_plain_cache(self.model) else GenerateDecoder
-        batches = decoder(self.model, picker, self.batch_size).run(rows)
+        waiting = (place for at, place in places if at // share.run % share.ranks == share.rank)
+        under_way: dict[int, Row] = {}
+
+        def rows(again: Iterator[Row]) -> Iterator[Row]:
+            for place in chain(((row.start, row.sample_index) for row in again), waiting):
+                row = Row(*place)
+                under_way[id(row)] = row
+                yield row
+
+        batch_size, again = self.batch_size, list[Row]()
+        while any(start.request.sample_indices for start in starts):
+            room, unread = self._room(starts, batch_size), iter(again)
+            try:
+                for batch in self._decode(room, rows(unread), picker):
+                    yield [self._marked(picker.sample_of(under_way.pop(id(row))), row.start) for row in batch]
+                return
+            except torch.OutOfMemoryError:
+                if self.in_step or room.rows == 1:
+                    raise
+            batch_size, again = room.rows // 2, [*under_way.values(), *unread]
+            under_way.clear()
+            warn_once(f"The sampler ran out of memory, and goes on with {batch_size} samples at a time.")
+
+    def _room(self, starts: Sequence[Start], batch_size: int) -> Room:
+        model = self.model
+        fitting = tokens_that_fit(model.config, stored_dtype(model.dtype, model.device), model.device)
+        return room_for(starts, batch_size, math.inf if self.in_step else fitting, has_plain_cache(model))
+
+    def _decode(self, room: Room, rows: Iterator[Row], picker: TokenPicker) -> Iterator[list[Row]]:
+        model = self.model
+        if has_plain_cache(model):
+            reader = LaneReader if takes_tree_masks(model, room.prompt_tokens + room.new_tokens) else PoolReader
+            batches = BatchDecoder(reader(model, room), picker, room).run(rows)
+        else:
+            batches = GenerateDecoder(model, picker, room.rows).run(rows)
         while True:
-            with in_mode(self.model, training=False):  # never across a yield, after which the caller may not return
+            # Never across a yield, after which the caller may not return.
+            with in_mode(model, training=False), without_cudnn_attention():
                 batch = next(batches, None)
             if batch is None:
                 return
-            yield [self._marked(picker.sample_of(row), row.start) for row in batch]
+            yield batch
 
     def _starts(self, requests: Sequence[Request]) -> list[Start]:
         @cache

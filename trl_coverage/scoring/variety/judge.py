@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from torch.nn.functional import cross_entropy
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from trl_coverage.prefixes.support import obstacle_to_sharing
+from trl_coverage.core.modes import without_cudnn_attention
+from trl_coverage.prefixes.comparison import runs_on_trees
 from trl_coverage.scoring.loading import loading, quickest_dtype
 
 # In tokens. A row holds the end of the context, and as many pieces of answers as fit. Together they fit GPT-2.
@@ -29,7 +30,7 @@ class Judge:
         with loading("judge", name):
             self.tokenizer = AutoTokenizer.from_pretrained(name)
             self.model = AutoModelForCausalLM.from_pretrained(name, dtype=quickest_dtype(device)).to(device).eval()
-        self._packs = obstacle_to_sharing(self.model) is None  # a recurrent layer would carry one answer into the next
+        self._packs = runs_on_trees(self.model, CONTEXT + ROW)  # a recurrent layer would carry one answer into the next
 
     def surprisals(self, context: str, answers: Sequence[str], most_tokens: int | None = None) -> list[NDArray]:
         """In nats, of each token of each answer, as if it alone followed the context. None may be empty."""
@@ -42,6 +43,7 @@ class Judge:
         return [np.concatenate(own) for own in parts]
 
     @torch.no_grad()
+    @without_cudnn_attention()
     def _read_row(self, start: list[int], row: list[_Piece]) -> list[NDArray]:
         """One pass, in which each piece sees the context and itself. So the context is read once, with no padding."""
         tokens, owners, positions, reading, labels = [*start], [-1] * len(start), [*range(len(start))], [], []

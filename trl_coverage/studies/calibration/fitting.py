@@ -22,8 +22,7 @@ def fit_each_loss(
     def compute(places: list[int]) -> Iterator[dict[int, list[list[float]]]]:
         answers = {at: gold_tokens(model.tokenizer, questions[at]) for at in places}
         params = replace(drawn.params, max_new_tokens=max(map(len, answers.values())) + 1)
-        # Every row has a prompt of its own, so fewer fit in memory than when sampling.
-        sampler = LocalSampler(model.loaded, model.tokenizer, max(batch_size // 8, 1))
+        sampler = LocalSampler(model.loaded, model.tokenizer, batch_size)
         picker = GoldPicker(model.tokenizer, params.stop, answers)
         for batch in sampler.draw([Request(at, questions[at].prompt, params, [0]) for at in places], picker):
             yield {each.prompt_index: picker.slopes.pop(each.prompt_index).round(7).tolist() for each in batch}

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
@@ -29,9 +28,9 @@ class GoldPicker(TokenPicker):
         # A base model ends an answer with a line break. Scoring the end token there would heat it for no fault.
         self.stopping = set(_beginning_a_stop(tokenizer, stop))
 
-    def advance(self, rows: Sequence[Row], logits: Tensor, places: Tensor) -> Tensor:
+    def advance(self, rows: Sequence[Row], logits: Tensor, places: Sequence[int]) -> None:
         endings = sorted(token for token in self.stopping | rows[0].start.end_tokens if token < logits.size(1))
-        for row, place in zip(rows, places.tolist(), strict=True):
+        for row, place in zip(rows, places, strict=True):
             answer, z = self.answers[row.start.request.prompt_index], logits[place]
             if len(row.tokens) < len(answer):
                 token = answer[len(row.tokens)]
@@ -43,7 +42,6 @@ class GoldPicker(TokenPicker):
                 raise SetupError(NOT_FINITE)
             row.tokens.append(token)
             row.measured.append(token_slopes(z, token))
-        return torch.tensor([row.tokens[-1] for row in rows], device=logits.device)
 
     def sample_of(self, row: Row) -> Sample:
         self.slopes[row.start.request.prompt_index] = np.sum(row.measured, axis=0)

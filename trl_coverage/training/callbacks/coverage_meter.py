@@ -112,11 +112,12 @@ class SetMeter:
         return Measurement(broadcast_object_list([means])[0], samples, scores)
 
     def _sample(self, trainer: Trainer) -> dict[str, list[Sample]]:
-        replica, replicas = (0, 1) if must_sample_in_step(trainer) else replica_position(trainer)
+        in_step = must_sample_in_step(trainer)
+        replica, replicas = (0, 1) if in_step else replica_position(trainer)
         with model_for_sampling(trainer) as model, trainer.accelerator.autocast():
             batch_size = trainer.args.per_device_eval_batch_size * min(self.num_samples, 8)
             share = Share(replica, replicas, self.num_samples)
-            sampler = LocalSampler(model, trainer.processing_class, batch_size, self.statistics, share)
+            sampler = LocalSampler(model, trainer.processing_class, batch_size, self.statistics, share, in_step=in_step)
             mine = [sample for batch in sampler.draw(self.requests) for sample in batch]
         everyone = [sample for share in from_every_replica(trainer, mine)[:replicas] for sample in share]
         samples = defaultdict(list)

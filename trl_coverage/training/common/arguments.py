@@ -17,14 +17,11 @@ Settings = TypeVar("Settings")
 
 @dataclass
 class SharingSettings:
-    share_prefixes: bool | None = key(
-        None, "Run shared prefixes once, and no padding. By default on for the CPU and off elsewhere."
-    )
+    share_prefixes: bool | None = key(True, "Run shared prefixes once, and no padding.")
 
 
 def wants_sharing(args: TrainingArguments) -> bool:
-    asked = getattr(args, "share_prefixes", None)
-    return args.device.type == "cpu" if asked is None else asked
+    return getattr(args, "share_prefixes", None) is not False
 
 
 def settings_in(args: TrainingArguments, kind: type[Settings]) -> Settings:

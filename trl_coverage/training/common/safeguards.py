@@ -17,6 +17,7 @@ from trl_coverage.compat.arguments import already_applied, hiding_loading_secret
 from trl_coverage.compat.trainer_hooks import save_checkpoint_now
 from trl_coverage.compat.types import Call, Trial
 from trl_coverage.core.keys import own_fields
+from trl_coverage.core.modes import keep_four_bits_trainable
 from trl_coverage.core.output_folder import OutputFolder
 from trl_coverage.core.prompt_format import PromptFormat
 from trl_coverage.core.ranks import held_by_first_rank, on_first_rank
@@ -55,6 +56,7 @@ class Safeguards(OwnFiles):
         refuse(missing_trackers(args.report_to))
         with already_applied(args, "enable_jit_checkpoint"):  # it would swallow SIGTERM, and end as if finished
             super().__init__(*more, args=args, **kwargs)
+        keep_four_bits_trainable(self.model.modules())
         shield_from_wandb(self)
 
     def train(

@@ -13,7 +13,7 @@ from trl_coverage.objectives.first_loss import TRL_LOSSES
 from trl_coverage.objectives.preference import MARGIN_LOSSES
 from trl_coverage.training.callbacks.precision_recall_settings import CoverageEvalSettings
 from trl_coverage.training.callbacks.reward_drift import DEFAULT_PATIENCE, DEFAULT_THRESHOLD, drift_problems
-from trl_coverage.training.common.arguments import SharingSettings, fall_back_to_cpu, settings_in, wants_sharing
+from trl_coverage.training.common.arguments import SharingSettings, fall_back_to_cpu, settings_in
 
 LOSS_TYPES = [*MARGIN_LOSSES, *TRL_LOSSES]
 _OR_DPO = 'Remove it, or train plain DPO with `CalDPOConfig(loss_type="sigmoid")`.'
@@ -56,7 +56,6 @@ class CalDPOConfig(CoverageEvalSettings, SharingSettings, CalibrationSettings, D
     def __post_init__(self) -> None:
         fall_back_to_cpu(self)
         super().__post_init__()
-        self.share_prefixes = wants_sharing(self)
         refuse([*dpo_problems(self), *self.coverage_problems()])
         self.warn_if_unread()
 

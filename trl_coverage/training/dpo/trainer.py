@@ -15,6 +15,7 @@ from trl_coverage.compat.model_internals import zeroed
 from trl_coverage.compat.stock_trainer import by_name, withdraw_credit
 from trl_coverage.compat.types import REWARDS_KEY, Call, Loss
 from trl_coverage.core.models import ModelOrName, noise_rates
+from trl_coverage.core.modes import keep_four_bits_trainable
 from trl_coverage.errors import refuse
 from trl_coverage.objectives.preference import MARGIN_LOSSES, calibrated_loss
 from trl_coverage.prefixes.sharing import share_prefixes
@@ -107,6 +108,7 @@ class CalDPOTrainer(Safeguards, DPOHooks):
         if wants_sharing(self.args):
             share_prefixes(self)
         match_reference_adapter_dtype(self.model)
+        keep_four_bits_trainable(self.model.modules())
         models = [each for each in (self.model, self.ref_model) if each is not None and self.args.disable_dropout]
         self._noise_rates = [rate for model in models for rate in noise_rates(model)]
 

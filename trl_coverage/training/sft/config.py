@@ -10,7 +10,7 @@ from trl_coverage.errors import did_you_mean, refuse
 from trl_coverage.objectives.base import out_of_range
 from trl_coverage.objectives.sft import OBJECTIVES, ObjectiveSettings
 from trl_coverage.training.callbacks.precision_recall_settings import CoverageEvalSettings
-from trl_coverage.training.common.arguments import SharingSettings, fall_back_to_cpu, settings_in, wants_sharing
+from trl_coverage.training.common.arguments import SharingSettings, fall_back_to_cpu, settings_in
 
 
 @dataclass
@@ -32,7 +32,6 @@ class CoverageSFTConfig(CoverageEvalSettings, SharingSettings, ObjectiveSettings
     def __post_init__(self) -> None:
         fall_back_to_cpu(self)
         super().__post_init__()
-        self.share_prefixes = wants_sharing(self)
         refuse([*sft_problems(self), *self.coverage_problems()])
         self.warn_if_unread()
 

@@ -1,0 +1,93 @@
+"""Each loss's gradient on the device, against the padded path in float32 on the CPU."""
+
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from importlib.util import find_spec
+from multiprocessing import get_context
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from peft import LoraConfig, get_peft_model
+from torch.nn import Module
+from transformers import BitsAndBytesConfig, TrainerCallback
+
+from trl_coverage.objectives.preference import MARGIN_LOSSES
+from trl_coverage.objectives.sft import OBJECTIVES
+
+from .made_up import TINY, Writer, random_model, word_tokenizer
+from .trainers import OUR_DPO, OUR_SFT, silence, trained
+from .types import Finding
+
+FOUR_BITS = "c_div, with LoRA on 4-bit weights"
+LOSSES = [*OBJECTIVES, *MARGIN_LOSSES]
+ALLOWED = {"float32": 1e-3, "float16": 0.02, "bfloat16": 0.08}
+STEPS = 2  # the second has the first one's state. In float16 the loss scale needs more to settle
+FLOAT16_STEPS = 14
+
+
+class Mode(NamedTuple):
+    device: str
+    dtype: str = "float32"
+    shared: bool = False
+
+
+def check_gradients(device: str) -> Iterator[Finding]:
+    dtypes = ["float32", "bfloat16"] + ["float16"] * (device != "cpu")
+    modes = [*(Mode(device, dtype, shared=True) for dtype in dtypes), Mode(device, "bfloat16")]
+    cases = [(loss, mode) for loss in LOSSES for mode in modes]
+    cases += [(FOUR_BITS, Mode(device, "bfloat16", shared=True))] * bool(find_spec("bitsandbytes"))
+    # accelerate keeps one device for each process.
+    with ProcessPoolExecutor(1, get_context("spawn"), silence) as apart:
+        expected = {loss: apart.submit(gradient, loss, Mode("cpu")) for loss in dict(cases)}
+        found = [gradient(*case) for case in cases]
+        for (loss, mode), actual in zip(cases, found, strict=True):
+            wanted, path = expected[loss].result(), "shared" if mode.shared else "padded"
+            error = np.linalg.norm(actual - wanted) / np.linalg.norm(wanted)
+            yield Finding(f"Gradient of {loss}, {mode.dtype}, {path}", float(error), ALLOWED[mode.dtype])
+
+
+class _LastGradient(TrainerCallback):
+    def on_pre_optimizer_step(self, *_: object, **given: Any) -> None:
+        model: Module = given["model"]
+        self.flat = torch.cat([p.grad.flatten().float().cpu() for p in model.parameters() if p.grad is not None])
+
+
+def gradient(loss: str, mode: Mode) -> NDArray:
+    """Of one batch, which is trained on again and again at a rate of zero."""
+    writer, last = Writer(TINY.vocab_size), _LastGradient()
+    parts: dict[str, Any] = {"model": random_model(TINY, torch.float32, "cpu"), "callbacks": [last]}
+    parts["processing_class"] = word_tokenizer(TINY.vocab_size)
+    settings: dict[str, Any] = {
+        "use_cpu": mode.device == "cpu",
+        "bf16": mode.dtype == "bfloat16",
+        "fp16": mode.dtype == "float16",
+        "share_prefixes": mode.shared,
+        "max_steps": FLOAT16_STEPS if mode.dtype == "float16" else STEPS,
+        "per_device_train_batch_size": 12,
+        "learning_rate": 0.0,
+        "max_grad_norm": 1e9,  # clipping is what takes float16's loss scale out
+    }
+    if loss in MARGIN_LOSSES:
+        parts["ref_model"] = random_model(TINY._replace(initializer_range=0.09), torch.float32, "cpu")
+        trained(OUR_DPO, writer.pairs(12, 20, 10), parts, settings | {"loss_type": [loss], "drift_steps": 0})
+        return last.flat.numpy()
+    with TemporaryDirectory() as folder:
+        if loss == FOUR_BITS:
+            parts |= _in_four_bits(parts["model"], folder, mode)
+            loss, settings["model_init_kwargs"] = "c_div", {"use_kernels": False}  # they would come from the Hub
+        window = {"trunc_window": 12} if "trunc" in loss else {}
+        trained(OUR_SFT, writer.answers(3, 4, 20, 10), parts, settings | window | {"loss_type": loss})
+    return last.flat.numpy()
+
+
+def _in_four_bits(model: Any, folder: str, mode: Mode) -> dict[str, Any]:
+    model.save_pretrained(f"{folder}/base")
+    word_tokenizer(TINY.vocab_size).save_pretrained(f"{folder}/base")
+    model.name_or_path = f"{folder}/base"
+    lora = LoraConfig(task_type="CAUSAL_LM", r=8, target_modules="all-linear", init_lora_weights=False)
+    get_peft_model(model, lora).save_pretrained(f"{folder}/adapter")
+    quantized = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=mode.dtype)
+    return {"model": f"{folder}/adapter", "quantization_config": quantized}
