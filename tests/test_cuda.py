@@ -69,10 +69,9 @@ def test_a_bf16_recipe_learns_and_is_swept(tiny, loss_type):
     run("sft", model_name_or_path=tiny, train_file="rows.jsonl", output_dir="out", loss_type=loss_type, **training)
     nll = history("out", "nll")
     assert nll[40] < nll[10] - 0.1
-    run(
-        "sweep", model_name_or_path="out", eval_file="rows.jsonl", scoring="answers", max_new_tokens=4, temperatures=[1]
-    )
-    assert json.loads(Path("runs/sweep/sweep.json").read_text())["recommended_temperature"] == 1
+    keys = {"scoring": "answers", "max_new_tokens": 4, "temperatures": [1], "variety": False}
+    run("sweep", model_name_or_path="out", eval_file="rows.jsonl", **keys)
+    assert json.loads(Path("runs/sweep/sweep.json").read_text())["points"][0]["figures"]["cut_off"]["value"] < 1
 
 
 def test_first_tokens_follow_the_softmax():
@@ -105,7 +104,7 @@ def test_sharing_in_bf16_is_as_near_to_float32_as_the_padded_path(model_type):
 
 def test_a_batch_with_little_to_save_keeps_the_stock_path(capsys):
     rows = [{"prompt": letter * 20, "completion": "abc"} for letter in "abcdefgh"]
-    assert assert_sharing_changes_nothing(sft_on(make_model(), rows, use_cpu=False)) == 1
+    assert assert_sharing_changes_nothing(sft_on(make_model(), rows, use_cpu=False, pad_to_multiple_of=None)) == 1
     assert "would save under 10%" in capsys.readouterr().out
 
 

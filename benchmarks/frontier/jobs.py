@@ -1,5 +1,6 @@
 """Running jobs in worker processes, each at most once."""
 
+import argparse
 import contextlib
 import json
 import multiprocessing
@@ -8,6 +9,8 @@ import shutil
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+
+from .size import SWITCH
 
 RESULT = "result.json"
 
@@ -63,3 +66,24 @@ def _work(function, folder, settings, key):
     unfinished.write_text(json.dumps({"settings": key, "result": result, "seconds": seconds, "hardware": hardware}))
     unfinished.replace(folder / RESULT)
     return result, seconds
+
+
+def command_line(study, description, **flags):
+    """Calls `study(jobs, options)`. Each of `flags` maps a further flag's name to its settings."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data")
+    parser.add_argument("output")
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--smallest", action="store_true", help="Run every kind of job, and measure nothing.")
+    for name, settings in flags.items():
+        parser.add_argument(f"--{name}", **settings)
+    options = parser.parse_args()
+    os.environ.update({SWITCH: "1"} if options.smallest else {})
+    with contextlib.closing(Jobs(options.output, options.workers)) as jobs:
+        study(jobs, options)
+
+
+def print_table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    print("\n".join(f"| {' | '.join(f'{x:.2f}' if isinstance(x, float) else str(x) for x in row)} |" for row in lines))
+    print()

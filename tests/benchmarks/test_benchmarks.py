@@ -21,6 +21,7 @@ SCRIPTS = sorted(
 # For each script: its command lines, each with words that its last figures are printed with.
 RUNS = {
     "advice": {"--trials 2": "|"},
+    "cure": {"data cure --smallest --workers 1": "of searches recommend a lever"},
     "frontier": {"data runs --smallest --workers 1": "results.md"},
     "graders": {"data": "| test |"},
     "intervals": {"--trials 2": "|"},
@@ -34,7 +35,7 @@ RUNS = {
     "speed": {"data --smallest": "| Nothing to share, 1 x 256 tokens |"},
     "variety": {"data variety --smallest --workers 1": "E2E: a prompt's"},
 }
-START_WORKERS = {"frontier", "scale", "variety"}  # which must be able to import the script
+START_WORKERS = {"cure", "frontier", "scale", "variety"}  # which must be able to import the script
 # In the working directory, a folder of that name stands in for a model of the Hub.
 LANGUAGE_MODELS = [
     *("HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"),

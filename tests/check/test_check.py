@@ -32,7 +32,7 @@ def test_no_loss_could_pass_for_nll():
 def test_a_wrong_sampler_fails_the_command(monkeypatch, capsys):
     step = Lanes.step
     monkeypatch.setattr(Lanes, "step", lambda *arguments: 0.8 * step(*arguments))
-    for part in ("check_gradients", "_speeds"):
+    for part in ("check_gradients", "_races"):
         monkeypatch.setattr(run, part, lambda _: ())
     assert main(["check", "--device", "cpu", "--output_dir", "out"]) == 1
     assert Path("out/cpu.md").read_text().count("FAILED") == len(samples.ALLOWED)

@@ -91,6 +91,17 @@ def test_a_real_servers_greedy_text_is_ours(served, chat):
     assert theirs == {str(prompts[each.prompt_index]): (each.text, each.finish_reason == "length") for each in ours}
 
 
+@pytest.mark.xdist_group("served")
+def test_a_real_server_applies_each_cut_of_a_list(served):
+    rows = [{"prompt": "abcdefgh" + "?" * n, "answers": list("abcdefgh")} for n in range(2)]
+    keys = {"num_samples": 8, "num_blocks": 0, "max_new_tokens": 1, "prompt_format": "text", "temperatures": [2]}
+    sweep(**served, **keys, eval_file=write_jsonl("two.jsonl", rows), top_k=[1, 40], min_p=[0, 0.999])
+    texts = {}
+    for header, *drawn in map(lines, Path("out/settings").glob("*/samples.jsonl")):
+        texts[header["settings"]["top_k"], header["settings"]["min_p"]] = {(s["prompt"], s["text"]) for s in drawn}
+    assert texts[1, None] == texts[None, 0.999] and len(texts[1, None]) == 2 < len(texts[40, None]) - 4
+
+
 class Stub(BaseHTTPRequestHandler):
     def do_POST(self):
         body, own = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), self.server
@@ -293,3 +304,12 @@ def test_a_password_is_sent_but_never_stored_or_shown(stub, capsys, monkeypatch)
     sweep(**keys)
     assert stub.requests[-1][0]["Authorization"] == "Basic " + b64encode(b"me:made/up").decode()
     assert not any(b"made" in path.read_bytes() for path in Path("out").iterdir() if path.is_file())
+
+
+def test_a_search_through_a_server_tries_decoders_alone(stub):
+    found = sweep(**stub.keys | {"server_concurrency": 16}, search=True)
+    assert found["search"]["num_settings"] == 5 * 2 and found["search"]["stratified"] is None
+    cut = [body for _, body in stub.requests if body["top_p"] < 1 or body["min_p"]]
+    assert cut and all(
+        body["samplers"][0] == "temperature" and not (body["min_p"] and body["top_p"] < 1) for body in cut
+    )

@@ -7,6 +7,7 @@ import contextlib
 import json
 import math
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,9 @@ from tests.support.models import logits, save_trained_adapter
 from tests.support.training import PLAIN, relative_error
 from tests.support.wandb_file import offline_runs
 from trl_coverage.cli.main import main
+from trl_coverage.core.start_model import start_of
+from trl_coverage.sampling.saved_model import LoadingKeys, SavedModel
+from trl_coverage.sampling.variants import Variant, VariedModel, find_checkpoints
 
 pytestmark = pytest.mark.xdist_group("two_ranks")
 
@@ -139,7 +143,7 @@ def together(request, recipes, tmp_path_factory):
         ("grouped", "grouped_resumed", ["--resume_from_checkpoint", "grouped/checkpoint-3"]),
         ("epochs", "epochs_resumed", ["--resume_from_checkpoint", "epochs/checkpoint-3"]),
         ("truncr", "diverged", ["--learning_rate", "1e38", "--save_steps", "1"]),
-        ("adapter", "unmeasured", ["--coverage_eval", "false"]),
+        ("adapter", "unmeasured", ["--coverage_eval", "false", "--save_strategy", "steps", "--save_steps", "2"]),
         ("cal_dpo", "stopped", ["--drift_threshold", "1e9", "--drift_stop", "--report_to", "none"]),
     ]
     if backend.startswith("zero"):
@@ -215,6 +219,22 @@ def test_resuming_restores_the_window(together, recipes):
 def test_resuming_in_a_later_epoch_goes_on_with_the_same_rows(together, recipes, name):
     folder, start = together[1], recipes[name][1]
     assert relative_error(update(folder / f"{name}_resumed", start), update(folder / name, start)) < 1e-4
+
+
+@pytest.mark.parametrize("name", ["adam", "unmeasured"])
+def test_a_checkpoint_can_be_searched_whole_or_from_its_shards(together, name):
+    backend, run = together[0], str(together[1] / name)
+    (checkpoint,) = find_checkpoints(run, ["2"])
+    start = SavedModel(start_of(run, None).name, LoadingKeys())
+
+    def blended(folder):
+        return logits(VariedModel(SavedModel(run, LoadingKeys()), Variant(folder, 0.5), start).load())
+
+    whole = blended(checkpoint)
+    assert not torch.allclose(whole, blended(None), atol=1e-4)
+    if backend != "ddp":
+        shutil.copytree(checkpoint, "shards", ignore=shutil.ignore_patterns("*.safetensors"))
+        torch.testing.assert_close(blended("shards"), whole, rtol=0, atol=2e-5)
 
 
 def test_all_ranks_stop_on_the_alert(together):

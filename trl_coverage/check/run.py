@@ -1,9 +1,11 @@
 """The check from start to end."""
 
+import gc
 import platform
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
@@ -49,18 +51,23 @@ def check(device: str, folder: Path) -> Path:
         f"\nA random Llama of {model.num_parameters():,} parameters. A large matrix product runs at "
         f"{track.peak_rate / 1e12:.3g} TFLOP/s.\n\n{table_head(SPEED_HEADER)}"
     )
-    for speed in _speeds(track):
-        say(table_row(speed.cells()))
+    for job, race in _races(track):
+        try:
+            say(table_row(race(track, job).cells()))
+        except torch.OutOfMemoryError:
+            say(table_row([job, "does not fit this card", *[""] * (len(SPEED_HEADER) - 2)]))
+        gc.collect()
     say(f"\n{failed or 'No'} checks failed. It took {time.monotonic() - began:.0f} seconds.")
     if failed:
         raise TrainingError(f"{failed} checks failed, so this machine's numbers cannot be trusted. See {path}.")
     return path
 
 
-def _speeds(track: Track) -> Iterator[Speed]:
+def _races(track: Track) -> Iterator[tuple[str, Callable[[Track, str], Speed]]]:
     """On the CPU everything is an eighth as long and as large, which only shows that it runs."""
     writer, batches = Writer(track.model.config.vocab_size), track.turns + 2
     tokenizer = word_tokenizer(writer.vocabulary)
+    dpo, sft, sampling = (partial(race, tokenizer=tokenizer) for race in (race_dpo, race_sft, race_sampling))
 
     def sized(*full: int) -> list[int]:
         return [each if track.on_gpu else max(each // 8, 1) for each in full]
@@ -70,14 +77,14 @@ def _speeds(track: Track) -> Iterator[Speed]:
             f"Cal-DPO, {size} pairs of {prompt} + {answer} tokens",
             writer.pairs(size * batches, prompt, answer),
         )
-        yield race_dpo(track, job, pairs, tokenizer, per_device_train_batch_size=size, max_length=None)
-    for size, each, prompt, answer in (sized(16, 1, 35, 25), sized(256, 1, 35, 25), sized(256, 8, 35, 25)):
+        yield job, partial(dpo, rows=pairs, per_device_train_batch_size=size, max_length=None)
+    for size, each, prompt, answer in (sized(16, 1, 35, 25), sized(128, 1, 35, 25), sized(128, 8, 35, 25)):
         job = f"SFT, {size} rows of {prompt} + {answer} tokens" + f", {each} a prompt" * (each > 1)
-        rows = writer.answers(2 * size * batches // each, each, prompt, answer)
-        yield race_sft(track, job, rows, tokenizer, size, group_by_prompt=each > 1)
+        rows = writer.answers(size * batches // each, each, prompt, answer)
+        yield job, partial(sft, rows=rows, size=size, group_by_prompt=each > 1)
     size, length = sized(4, 4096)
     unshared: list[Row] = [{"text": writer.text(length - 1, 0)} for _ in range(size * batches)]
-    yield race_sft(track, f"SFT, {size} rows of {length} tokens", unshared, tokenizer, size, lengths_vary=False)
+    yield f"SFT, {size} rows of {length} tokens", partial(sft, rows=unshared, size=size, lengths_vary=False)
     for count, prompt, answer in (sized(12, 1000, 16), sized(12, 30, 64)):
         turns = [[writer.text(prompt, 0.3) for _ in range(count)] for _ in range(3)]
-        yield race_sampling(track, f"Sampling, {prompt} + {answer} tokens", turns, tokenizer, answer)
+        yield f"Sampling, {prompt} + {answer} tokens", partial(sampling, turns=turns, new_tokens=answer)

@@ -18,7 +18,7 @@ from trl_coverage.training.dpo.trainer import CalDPOTrainer
 from trl_coverage.training.sft.config import CoverageSFTConfig
 from trl_coverage.training.sft.trainer import CoverageSFTTrainer
 
-_QUIET = {
+_QUIET: dict[str, Any] = {
     "activation_checkpointing": False,
     "lr_scheduler_type": "constant",
     "save_strategy": "no",

@@ -25,8 +25,9 @@ PACKED_ROW = 256  # tokens
 
 @without_cudnn_attention()  # as a careful user would, where shapes vary
 def race_dpo(track: Track, job: str, rows: list[Row], tokenizer: PreTrainedTokenizerBase, **settings: Any) -> Speed:
-    make = partial(_trainer, track, rows, tokenizer, **settings)
-    stock, ours, later = make(STOCK_DPO), make(OUR_DPO, drift_steps=0), make(OUR_DPO, drift_steps=0)
+    make = partial(_trainer, track, rows, tokenizer)
+    stock = make(STOCK_DPO, **settings)
+    ours, later = (make(OUR_DPO, drift_steps=0, **settings) for _ in range(2))
     batches, ours.state.num_train_epochs, later.state.num_train_epochs = _first_batches(stock, track.turns), 1, 3
     by_length = _sorted_batches(
         stock, track.turns, lambda row: len(row["prompt_ids"]) + max(len(row["chosen_ids"]), len(row["rejected_ids"]))

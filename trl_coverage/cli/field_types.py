@@ -18,6 +18,7 @@ _READ_AS: dict[object, object] = {
     dict: dict | Json[dict],
     Literal: bool,  # the only one is a `Literal[False]`
 }
+_NULL = ("null", "none", "None")
 _NAMES: dict[object, str] = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
@@ -55,6 +56,10 @@ def _reader(kind: object) -> Any:
     """The type by which pydantic reads `kind` from text."""
     if get_origin(kind) is list:
         return Annotated[GenericAlias(list, _reader(get_args(kind)[0])), BeforeValidator(_listed)]
+    if get_origin(kind) is UnionType and NoneType in get_args(kind):  # an item of a list
+        return Annotated[
+            _reader(get_args(kind)[0]) | None, BeforeValidator(lambda item: None if item in _NULL else item)
+        ]
     if isinstance(kind, type) and is_dataclass(kind):
         return Annotated[_READ_AS[dict], AfterValidator(lambda keys: kind(**keys))]
     return _READ_AS.get(get_origin(kind) or kind, kind)
@@ -67,6 +72,8 @@ def _listed(value: object) -> list[object]:
 def _describe(kind: object) -> str:
     if get_origin(kind) is list:
         return f"a list, each item {_describe(get_args(kind)[0])}"
+    if get_origin(kind) is UnionType:
+        return _describe(get_args(kind)[0])
     if is_dataclass(kind):
         return f"a mapping with keys among {', '.join(each.name for each in fields(kind))}"
     return "a mapping" if dict in (kind, get_origin(kind)) else _NAMES.get(kind, str(kind))

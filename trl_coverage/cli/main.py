@@ -12,7 +12,8 @@ from trl_coverage.errors import Interrupted, SetupError, TrainingError, is_disk_
 COMMANDS = {
     "sft": "Fine-tune with a coverage objective",
     "dpo": "Train on preferences with Cal-DPO, and watch for reward drift",
-    "sweep": "Measure precision and recall over temperatures, and recommend one",
+    "sweep": "Measure precision and recall over temperatures, or search for a cure",
+    "export": "Write a sweep's recommended model, or a run's own, merged and ready to serve",
     "calibrate": "Fit the temperature at which a model's confidence in its answers can be trusted",
     "report": "Compare sweeps, calibrations and training runs, in the terminal and as a page",
     "demo": "Train, sweep and compare three objectives on a small built-in task",

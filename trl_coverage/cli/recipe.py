@@ -3,7 +3,7 @@
 import argparse
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, dataclass, field, fields, make_dataclass
 from functools import cached_property
 from inspect import signature
 from pathlib import Path
@@ -60,7 +60,9 @@ class _Parser(TrlParser):
         first = argparse.ArgumentParser(add_help=False)
         first.add_argument("--config", help="A YAML recipe. Every option here is also a key of it; flags win.")
         usage = "%(prog)s --config RECIPE [--any_key value ...]"
-        super().__init__(kinds, prog=f"trl-coverage {command}", usage=usage, parents=[first], allow_abbrev=False)
+        super().__init__(
+            [*map(_for_flags, kinds)], prog=f"trl-coverage {command}", usage=usage, parents=[first], allow_abbrev=False
+        )
 
     @cached_property
     def add_stock_argument(self) -> Callable[..., argparse.Action]:
@@ -79,14 +81,22 @@ class _Parser(TrlParser):
         raise SetupError(message)  # argparse would print two hundred options first
 
 
+def _for_flags(kind: type) -> type:
+    """TRL's parser refuses a key that takes a number or a list of them. As a flag it takes a list."""
+    hints = get_type_hints(kind)
+    wide = [each for each in fields(kind) if len(options := get_args(hints[each.name])) > 2 and str not in options]
+    lists = [(each.name, list[str] | None, field(default=None, metadata=each.metadata)) for each in wide]
+    return make_dataclass(kind.__name__, lists, bases=(kind,), kw_only=True) if lists else kind
+
+
 def parse_recipe(command: str, kinds: Sequence[type], argv: list[str]) -> Recipe:
     """Sets the recipe's `env`. Bad keys and values are collected in `problems`, to be reported together."""
-    by_name = {field.name: field for kind in kinds for field in fields(kind) if field.init}
+    by_name = {each.name: each for kind in kinds for each in fields(kind) if each.init}
     types = {name: hint for kind in kinds for name, hint in get_type_hints(kind).items()} | _WIDER_TYPES
     types |= {name: dict | None for name in types if name.endswith("_kwargs")}  # their `str` is only for JSON
     defaults = {
-        name: field.default if field.default_factory is MISSING else field.default_factory()
-        for name, field in by_name.items()
+        name: each.default if each.default_factory is MISSING else each.default_factory()
+        for name, each in by_name.items()
     }
     parser = _Parser(command, kinds, types, for_help=bool({"-h", "--help"} & set(argv)))
     namespace, stray = parser.parse_known_args(["--help"] if parser.for_help else argv)
@@ -111,7 +121,7 @@ def _as_in_a_recipe(key: str, typed: bool | str | list[str]) -> JsonValue:
     if not isinstance(typed, list):
         return str(typed).replace("\\n", "\n") if key in _WITH_LINE_BREAKS else str(typed)
     words = [_as_in_a_recipe(key, word) for word in typed]
-    return words[0] if key.endswith("_file") and len(words) == 1 else words  # one word may also be a mapping
+    return words[0] if key.endswith(("_file", "top_k", "_p")) and len(words) == 1 else words  # or a mapping, or none
 
 
 def _stray_problems(words: list[str], known: Collection[str], command: str) -> Iterator[str]:

@@ -21,8 +21,11 @@ class StartModel(Record):
 
     @classmethod
     def named(cls, name: str, revision: str | None) -> Self:
-        folder = Path(name)
-        return cls(name=str(folder.resolve()) if folder.is_dir() else name, revision=revision, weights=_digests(folder))
+        return cls(name=cls.full_name(name), revision=revision, weights=_digests(Path(name)))
+
+    @staticmethod
+    def full_name(name: str) -> str:
+        return str(Path(name).resolve()) if Path(name).is_dir() else name
 
 
 START_RECORD = RecordFile(START_FILE, Format("trl_coverage.start_model", 1), StartModel)

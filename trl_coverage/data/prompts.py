@@ -48,6 +48,11 @@ class Prompt:
         listed = [text for texts in self.values("references") for text in as_list(texts, self.where)]
         return _texts(listed) or _texts(self.values("completion") or self.values("chosen"))
 
+    def pairs(self) -> list[tuple[str, str]]:
+        """The chosen and the rejected text of each row that has both."""
+        texts = (_texts([row.get("chosen"), row.get("rejected")]) for row in self.rows)
+        return sorted((each[0], each[1]) for each in texts if len(each) == 2)
+
     def aliases(self) -> list[str]:
         """The ways to write the right answer."""
         if cell := next((v for v in self.values("answers") if isinstance(v, Cell) and _NUMBERS.fullmatch(v)), None):

@@ -23,6 +23,9 @@ from .chains import ChainAttention, suits_flash
 from .tiles import TiledAttention, after_prefix, dense_mask, tiles_of
 from .tree import Tree
 
+# Nodes in one tile. A GPU does a tree of this size in one masked call sooner than it is told how to do less.
+MOST_MERGED_ON_CPU, MOST_MERGED_ON_GPU = 192, 2048
+
 Attend = Callable[..., Tensor]  # as `scaled_dot_product_attention`, less its mask, on [1, heads, N, D]
 
 
@@ -34,7 +37,8 @@ class TreeAttention:
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
         query, key, value = (each.to(compute_dtype(value)) for each in (query, key, value))
-        if not options.get("dropout_p") and suits_flash(query, key, value):
+        is_small = self.cached + len(self.tree.tokens) <= MOST_MERGED_ON_GPU
+        if not (is_small or options.get("dropout_p")) and suits_flash(query, key, value):
             return self._by_chains(query, key, value, options.get("scale"))
         return self.by_tiles(query, key, value, **options)
 
@@ -45,7 +49,7 @@ class TreeAttention:
     @cached_property
     def by_tiles(self) -> TiledAttention:
         tree, cached = self.tree, self.cached
-        tiles = tiles_of(tree, most_merged=192 if self.device.type == "cpu" else 1024)
+        tiles = tiles_of(tree, MOST_MERGED_ON_CPU if self.device.type == "cpu" else MOST_MERGED_ON_GPU)
         return TiledAttention([after_prefix(tree, tile, cached) for tile in tiles] if cached else tiles, self.device)
 
 

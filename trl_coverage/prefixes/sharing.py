@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from weakref import WeakSet
 
 import trl
@@ -47,6 +48,7 @@ class _Sharing:
         self.trainer, self.is_on_for_all = trainer, False
         self._told: set[str] = set()
         self._is_hooked = False
+        self._unwrapped = lru_cache(2)(trainer.accelerator.unwrap_model)  # it walks every module
         self._compared: dict[tuple[int, str], str | None] = {}
 
     def tell(self, message: str) -> None:
@@ -67,11 +69,11 @@ class _Sharing:
         for role, obstacle in obstacles.items():
             self.tell(f"Prefix sharing is off{role}: {obstacle}." if obstacle else f"Prefix sharing is on{role}.")
         self.is_on_for_all = not any(obstacles.values())
-        return [trainer.accelerator.unwrap_model(model) for role, model in models.items() if not obstacles[role]]
+        return [self._unwrapped(model) for role, model in models.items() if not obstacles[role]]
 
     def _obstacle_in(self, wrapped: Module) -> str | None:
         """The comparison waits for the first batch, because a sharded model cannot run before that."""
-        model = self.trainer.accelerator.unwrap_model(wrapped)
+        model = self._unwrapped(wrapped)
         if obstacle := obstacle_to_sharing(model):
             return obstacle
         if (key := (id(model), attention_of(model.config))) not in self._compared:

@@ -10,7 +10,7 @@ from trl_coverage.compat.model_internals import attention_of
 from trl_coverage.core.models import has_length_dependent_positions, underlying
 
 # Windows, chunks and scales that go by a token's place in its row.
-_COUNTS_PLACES = re.compile(r"(window_size|chunk_size|floor_scale|index_topk|local_attention)$")
+_COUNTS_PLACES = re.compile(r"(window_size|chunk_size|floor_scale|index_topk\w*|local_attention)$")
 
 
 def obstacle_to_sharing(model: Module) -> str | None:

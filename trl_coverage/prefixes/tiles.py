@@ -61,8 +61,9 @@ def dense_mask(tree: Tree, dtype: torch.dtype, device: torch.device) -> Tensor:
 
 
 def _additive(visible: NDArray, dtype: torch.dtype, device: torch.device) -> Tensor:
-    hidden = torch.from_numpy(~visible).to(device)
-    return torch.zeros(hidden.shape, dtype=dtype, device=device).masked_fill(hidden, torch.finfo(dtype).min)[None, None]
+    hidden, (queries, keys) = torch.from_numpy(~visible).to(device), visible.shape
+    aligned = torch.zeros(queries, keys + -keys % 16, dtype=dtype, device=device)  # or CUDA copies it in every layer
+    return aligned[:, :keys].masked_fill_(hidden, torch.finfo(dtype).min)[None, None]
 
 
 class TiledAttention:
@@ -86,6 +87,9 @@ class TiledAttention:
     @without_cudnn_attention()
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
         """As `scaled_dot_product_attention`, on [1, heads, N, D]."""
+        if len(self.tiles) == 1:  # it has every node, in order
+            (mask,) = self._masks_for(query)
+            return scaled_dot_product_attention(query, key, value, attn_mask=mask, is_causal=mask is None, **options)
         queries = _split(query, self._queries, [len(tile.queries) for tile in self.tiles])
         keys, values = (_split(each, self._keys, [len(tile.keys) for tile in self.tiles]) for each in (key, value))
         parts = []

@@ -72,10 +72,9 @@ class SampleIndex:
         rows = self._db.execute("SELECT prompt, temperature, count(*) FROM samples GROUP BY 1, 2 ORDER BY 1, 2")
         return {(prompt_id, temperature): count for prompt_id, temperature, count in rows}
 
-    def missing(self, prompt_id: str, temperature: float, count: int) -> Sequence[int]:
-        """Which of the first `count` samples are not here."""
-        have = {n for (n,) in self._select("n", prompt_id, temperature, 0, count)}
-        return [n for n in range(count) if n not in have] if have else range(count)
+    def missing(self, prompt_id: str, temperature: float, wanted: range) -> Sequence[int]:
+        have = {n for (n,) in self._select("n", prompt_id, temperature, wanted.start, wanted.stop)}
+        return [n for n in wanted if n not in have] if have else wanted
 
     def read(self, prompt_id: str, temperature: float, start: int, end: int) -> list[Sample]:
         rows = dict(self._select("n, record", prompt_id, temperature, start, end))

@@ -11,7 +11,7 @@ from trl_coverage.data.types import Content
 from trl_coverage.errors import refuse
 
 from .grid import grid_problems, total_problems
-from .local.sampler import DEFAULT_BATCH_SIZE, LocalSampler
+from .local.sampler import LocalSampler
 from .params import SamplingParams, stop_strings
 from .prompting import as_prompts
 from .statistics import Statistics
@@ -34,7 +34,7 @@ def sample(
     top_p: float | None = None,
     min_p: float | None = None,
     stratified: bool = False,
-    batch_size: int = DEFAULT_BATCH_SIZE,
+    batch_size: int | None = None,
     reshape: bool = False,
     reshape_top_k: int | None = None,
 ) -> list[Sample]:

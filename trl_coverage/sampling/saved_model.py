@@ -1,13 +1,13 @@
 """A model in a folder or on the Hub. All that a study must know of it is known before its weights are loaded."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 import torch
 from accelerate import PartialState
-from peft import PeftModel
+from peft import PeftConfig, PeftModel
 from transformers import AutoConfig, AutoTokenizer, BitsAndBytesConfig, GenerationConfig, PreTrainedModel
 
 from trl_coverage.compat.model_internals import load_model
@@ -18,7 +18,8 @@ from trl_coverage.core.prompt_format import PromptFormat, recorded_format
 from trl_coverage.data.prompts import Prompt
 from trl_coverage.errors import as_setup_error
 
-from .local.sampler import LocalSampler, Share, encode_prompt
+from .local.sampler import LocalSampler, Share, default_batch_size, encode_prompt
+from .merging import merges_exactly
 from .statistics import NO_STATISTICS, Statistics
 from .turns import end_tokens
 from .types import ModelIdentity, Request, Sample
@@ -38,11 +39,8 @@ class LoadingKeys:
 class SavedModel:
     @as_setup_error()
     def __init__(self, name: str, keys: LoadingKeys, ranks: PartialState | None = None) -> None:
-        self.name, self.keys, self.ranks, revision = name, keys, ranks, keys.model_revision
-        self.adapter = locate_model(name, revision, keys.trust_remote_code)
-        self.base, self.base_revision = name, revision
-        if self.adapter is not None:
-            self.base, self.base_revision = self.adapter.base_model_name_or_path, self.adapter.revision
+        self.keys, self.ranks, revision = keys, ranks, keys.model_revision
+        self.weights_in(name, locate_model(name, revision, keys.trust_remote_code))
         self._base_first = list(dict.fromkeys([(self.base, self.base_revision), (name, revision)]))
         self.device = ranks.device if ranks else torch.accelerator.current_accelerator(True) or torch.device("cpu")
         self.dtype = keys.dtype or ("float32" if self.device.type == "cpu" else "auto")
@@ -55,6 +53,11 @@ class SavedModel:
             with suppress(OSError):
                 saved = GenerationConfig.from_pretrained(folder, revision=version)
                 self.generation_config = self.generation_config if saved.eos_token_id is None else saved
+
+    def weights_in(self, name: str, adapter: PeftConfig | None) -> None:
+        self.name, self.adapter, self.base, self.base_revision = name, adapter, name, self.keys.model_revision
+        if adapter is not None:
+            self.base, self.base_revision = adapter.base_model_name_or_path, adapter.revision
 
     def end_tokens(self, chat: bool) -> list[int]:
         return end_tokens(self.generation_config, self.tokenizer, chat)
@@ -74,11 +77,16 @@ class SavedModel:
             encode_prompt(self.tokenizer, self.config, prompt, max_new_tokens)
 
     @cached_property
-    @as_setup_error()
     def loaded(self) -> PreTrainedModel:
+        return ready_to_sample(self.load_unmerged())
+
+    @as_setup_error()
+    def load_unmerged(self, on_cpu: bool = False, dequantized: bool = False) -> PreTrainedModel | PeftModel:
         keys = self.keys
         options: dict[str, object] = {"dtype": self.dtype, "attn_implementation": keys.attn_implementation}
-        if (self.ranks and self.ranks.num_processes > 1) or self.device.type == "mps":
+        if on_cpu:
+            options["device_map"] = {"": "cpu"}
+        elif (self.ranks and self.ranks.num_processes > 1) or self.device.type == "mps":
             options["device_map"] = {"": self.device}
         if keys.load_in_4bit:
             compute = "bfloat16" if self.dtype == "auto" else self.dtype
@@ -87,12 +95,18 @@ class SavedModel:
             )
         trust = keys.trust_remote_code
         model = load_model(self.base, revision=self.base_revision, trust_remote_code=trust, **options)
+        if dequantized and getattr(model, "is_quantized", False):
+            model = model.dequantize()
         model.generation_config.eos_token_id = self.generation_config.eos_token_id
         if self.adapter is None:
             return model
         fit_vocabulary(model, self.tokenizer, self.name, keys.model_revision)
-        adapted = PeftModel.from_pretrained(model, self.name, revision=keys.model_revision)
-        return adapted.merge_and_unload() if _merges_exactly(adapted) else adapted
+        return PeftModel.from_pretrained(model, self.name, revision=keys.model_revision, torch_device=str(model.device))
+
+
+def ready_to_sample(model: PreTrainedModel | PeftModel) -> PreTrainedModel:
+    """Merging saves time."""
+    return model.merge_and_unload() if isinstance(model, PeftModel) and merges_exactly(model) else model
 
 
 @dataclass(frozen=True)
@@ -100,22 +114,14 @@ class SavedModelSampler:
     """Draws this rank's share. A store that lacks nothing never loads the weights."""
 
     model: SavedModel
-    batch_size: int
+    batch_size: int | None
     statistics: Statistics = NO_STATISTICS
+    load: Callable[[], PreTrainedModel] | None = None  # other weights than the model's own
 
     def draw(self, requests: Sequence[Request]) -> Iterator[list[Sample]]:
         model, ranks = self.model, PartialState()
         prompts = {each.prompt_index: each.prompt for each in requests}
         model.check([*prompts.values()], max(each.params.max_new_tokens for each in requests))
-        share = Share(ranks.process_index, ranks.num_processes, self.batch_size)
-        return LocalSampler(model.loaded, model.tokenizer, self.batch_size, self.statistics, share).draw(requests)
-
-
-def _merges_exactly(model: PeftModel) -> bool:
-    """Merging saves time. It loses nothing for plain LoRA on float32 layers whose weights no other layer shares."""
-    adapter = model.active_peft_config
-    if adapter.peft_type != "LORA" or adapter.alora_invocation_tokens:
-        return False
-    embeddings = (model.get_input_embeddings(), model.get_output_embeddings())
-    untouched = all(isinstance(layer, torch.nn.Embedding | torch.nn.Linear) for layer in embeddings)
-    return untouched and model.dtype == torch.float32 and not getattr(model, "is_quantized", False)
+        share = Share(ranks.process_index, ranks.num_processes, self.batch_size or default_batch_size(model.device))
+        weights = self.load() if self.load else model.loaded
+        return LocalSampler(weights, model.tokenizer, self.batch_size, self.statistics, share).draw(requests)

@@ -169,7 +169,10 @@ class ServerSampler:
     def _parameters(self, params: SamplingParams) -> dict[str, object]:
         given = {**params.for_vllm(), "max_tokens": params.max_new_tokens}
         if self._takes_vllm_fields:
-            return dict(given)
+            # llama.cpp would otherwise apply the temperature after the cuts.
+            return (
+                {**given, "samplers": ["temperature", "top_k", "top_p", "min_p"]} if params.truncates else dict(given)
+            )
         config = json.dumps(params.for_transformers() | {"max_new_tokens": params.max_new_tokens})
         return {**{name: given[name] for name in _OPENAI_FIELDS if name in given}, "generation_config": config}
 

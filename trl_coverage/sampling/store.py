@@ -3,11 +3,11 @@
 import json
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, fields
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from accelerate import PartialState
 from pydantic import TypeAdapter
@@ -65,37 +65,68 @@ class SampleStore:
         self.journal = _journal(folder, provenance.header())
         if overwrite and self.ranks.is_main_process:
             self.journal.clear()
-        self._catch_up()
+        self.catch_up()
 
     def fill(self, sampler: Sampler, prompts: Sequence[Prompt], counts: Mapping[float, int]) -> None:
         """Afterwards the index holds, of each prompt, that many samples at each temperature."""
-        ranks, wanted = self.ranks, len(prompts) * sum(counts.values())
-        refuse(total_problems(wanted))
-        seen = (in_format(prompt, self.provenance.prompt_format) for prompt in prompts)
-        grid = {self.provenance.params.at(t): count for t, count in counts.items()}
-        requests = [
-            Request(at, prompt, params, missing)
-            for at, prompt in enumerate(seen)
-            for params, count in grid.items()
-            if (missing := self.index.missing(prompt.id, params.temperature, count))
-        ]
-        lacking, folder = sum(len(request.sample_indices) for request in requests), self.journal.folder
-        ranks.print(f"{wanted - lacking} of {wanted} samples are already in {folder}; drawing {lacking}.", flush=True)
-        if not lacking:
-            return
-        batches = sampler.draw(requests)
-        first = next(batches, [])  # a sampler that fails at once leaves no store to bind the next try to its settings
-        progress = tqdm(total=lacking, desc="Sampling", unit=" samples", disable=not ranks.is_main_process)
-        with self.journal.appending(ranks.process_index) as write, progress:
-            for batch in chain([first], batches):
-                write(line_of(prompts[sample.prompt_index], sample) for sample in batch)
-                progress.update(min(len(batch) * ranks.num_processes, lacking - progress.n))
-        self._catch_up()
+        total = len(prompts) * sum(counts.values())
+        refuse(total_problems(total))
+        wanted = [Wanted(self, prompt, t, range(count)) for prompt in prompts for t, count in counts.items()]
+        lacking, ranks = sum(len(each.missing()) for each in wanted), self.ranks
+        ranks.print(
+            f"{total - lacking} of {total} samples are already in {self.journal.folder}; drawing {lacking}.", flush=True
+        )
+        if lacking:
+            shown = {"desc": "Sampling", "unit": " samples", "disable": not ranks.is_main_process}
+            with tqdm(total=total, initial=total - lacking, **shown) as progress:
+                draw_missing(sampler, [each for each in wanted if each.missing()], progress)
 
-    def _catch_up(self) -> None:
+    def catch_up(self) -> None:
         self.ranks.wait_for_everyone()
         self.index.add(each for each in samples_in(self.journal.new_records()) if self.statistics.are_in(each[1]))
         self.ranks.wait_for_everyone()  # all have seen the same store before any writes to it
+
+
+class Wanted(NamedTuple):
+    store: SampleStore
+    prompt: Prompt
+    temperature: float
+    samples: range
+
+    def missing(self) -> Sequence[int]:
+        return self.store.index.missing(self.prompt.id, self.temperature, self.samples)
+
+
+def draw_missing(sampler: Sampler, wanted: Sequence[Wanted], progress: tqdm) -> None:
+    """For any stores of one model. `progress` moves on by what was drawn, and by cells that were all there."""
+    places: dict[tuple[SampleStore, str], int] = {}
+    owners, requests, ranks = list[Wanted](), list[Request](), PartialState()
+    for each in wanted:
+        if not (missing := each.missing()):
+            progress.update(len(each.samples))
+            continue
+        if (at := places.setdefault((each.store, each.prompt.id), len(places))) == len(owners):
+            owners.append(each)
+        drawn = each.store.provenance
+        requests.append(
+            Request(at, in_format(each.prompt, drawn.prompt_format), drawn.params.at(each.temperature), missing)
+        )
+    if not requests:
+        return
+    stores, end = (
+        dict.fromkeys(each.store for each in owners),
+        progress.n + sum(len(r.sample_indices) for r in requests),
+    )
+    batches = sampler.draw(requests)
+    first = next(batches, [])  # a sampler that fails at once leaves no store to bind the next try to its settings
+    with ExitStack() as files:
+        writers = {store: files.enter_context(store.journal.appending(ranks.process_index)) for store in stores}
+        for batch in chain([first], batches):
+            for store, samples in groupby(batch, lambda sample: owners[sample.prompt_index].store):
+                writers[store](line_of(owners[sample.prompt_index].prompt, sample) for sample in samples)
+            progress.update(min(len(batch) * ranks.num_processes, end - progress.n))
+    for store in stores:
+        store.catch_up()
 
 
 def line_of(prompt: Prompt, sample: Sample) -> dict[str, object]:
@@ -116,6 +147,10 @@ def is_header(line: Mapping[str, object]) -> bool:
 
 def store_files(folder: Path) -> list[Path]:
     return _journal(folder, {}).files()
+
+
+def clear_store(folder: Path) -> None:
+    _journal(folder, {}).clear()
 
 
 @dataclass(frozen=True)

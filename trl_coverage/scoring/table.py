@@ -9,7 +9,11 @@ from .variety.meter import VarietyMeter
 
 
 def score_prompts(
-    scorer: Scorer, prompts: Sequence[Prompt], read: ReadSamples, variety: VarietyMeter | None = None
+    scorer: Scorer,
+    prompts: Sequence[Prompt],
+    read: ReadSamples,
+    variety: VarietyMeter | None = None,
+    pooled: bool = True,
 ) -> dict[str, PromptScores]:
     """Scores by prompt id. A prompt that the scorer leaves out is absent."""
     table = {}
@@ -20,9 +24,9 @@ def score_prompts(
             if None not in (cut_off := [sample.was_cut_off for sample in samples]):
                 scores.figures["cut_off"] = cut_off.count(True) / len(samples)
             table[prompt.id] = scores
-    for prompt_id, pooled in scorer.score_pooled(prompts, read).items():
-        table[prompt_id].figures |= pooled.figures
-        table[prompt_id].curve = pooled.curve
+    for prompt_id, among_all in (scorer.score_pooled(prompts, read) if pooled else {}).items():
+        table[prompt_id].figures |= among_all.figures
+        table[prompt_id].curve = among_all.curve
     if variety:
         variety.add_to(table, prompts, read)
     return table

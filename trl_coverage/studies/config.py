@@ -8,7 +8,7 @@ from trl_coverage.core.keys import count_problems, key
 from trl_coverage.core.prompt_format import PROMPT_FORMATS, PromptFormat
 from trl_coverage.data.sources import files_in
 from trl_coverage.errors import SetupError, missing_extra
-from trl_coverage.sampling.local.sampler import DEFAULT_BATCH_SIZE
+from trl_coverage.sampling.local.sampler import BATCH_HELP, batch_problems
 from trl_coverage.sampling.params import SamplingKeys, SamplingParams
 from trl_coverage.sampling.saved_model import LoadingKeys
 
@@ -42,7 +42,7 @@ class StudyConfig(LoadingKeys, SamplingKeys):
         "Put prompts through the chat template, or as plain text. By default as in training.",
         choices=PROMPT_FORMATS,
     )
-    batch_size: int = key(DEFAULT_BATCH_SIZE, "Samples drawn at once on each rank.")
+    batch_size: int | None = key(None, BATCH_HELP)
 
     run_name: str | None = key(None, "The label in reports. By default the name of `output_dir`.")
     report_to: str = key("none", "Also log the results to W&B.", choices=["none", "wandb"])
@@ -77,7 +77,7 @@ class StudyConfig(LoadingKeys, SamplingKeys):
     def problems(self) -> Iterator[str]:
         yield from self.params.problems()
         yield from () if self.num_prompts is None else count_problems("num_prompts", self.num_prompts)
-        yield from count_problems("batch_size", self.batch_size)
+        yield from batch_problems(self.batch_size)
         try:
             files_in(self.eval_file or ())
         except SetupError as error:

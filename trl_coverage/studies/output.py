@@ -34,17 +34,17 @@ def study_folder(config: StudyConfig, result_file: str, *other_files: str) -> It
 
 
 @contextmanager
-def replacing_result(config: StudyConfig, file: RecordFile[R], result: R, companion: str) -> Iterator[None]:
-    """Keep a finished result that differs, let the block write its companion, and write the result last."""
+def replacing_result(config: StudyConfig, file: RecordFile[R], result: R, *companions: str) -> Iterator[None]:
+    """Keep a finished result that differs, let the block write its companions, and write the result last."""
     folder = config.folder
     earlier = None if config.overwrite_output_dir else file.read(folder)
-    if earlier is not None and _figures(earlier) != _figures(result):
+    if earlier is not None and not _figures(earlier).items() <= _figures(result).items():
         kept = next(path for n in count(1) if not (path := folder / "earlier" / str(n)).exists())
-        for name in (companion, file.name):
+        for name in (*companions, file.name):
             if (folder / name).exists():
                 write_whole(kept / name, (folder / name).read_bytes())
         print(f"{folder} held another result, which is kept in {kept}.", flush=True)
-        study_files(config).remove(file.name)  # or a kill would leave it beside the new companion
+        study_files(config).remove(file.name)  # or a kill would leave it beside the new companions
     yield
     study_files(config).write(file.name, file.text(result))
 

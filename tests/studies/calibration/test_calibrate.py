@@ -27,9 +27,10 @@ from trl_coverage.cli.main import main
 from trl_coverage.data.files import numbered
 from trl_coverage.data.prompts import gather_prompts
 from trl_coverage.errors import SetupError
+from trl_coverage.sampling.likelihood import answer_tokens
 from trl_coverage.sampling.local import sampler
 from trl_coverage.studies.calibration.abstention import abstention_steps
-from trl_coverage.studies.calibration.gold import GoldPicker, gold_tokens
+from trl_coverage.studies.calibration.gold import GoldPicker
 from trl_coverage.studies.calibration.prompting import Prompting
 from trl_coverage.studies.calibration.questions import split_questions
 
@@ -79,7 +80,10 @@ def test_gold_tokens_are_those_that_a_sentencepiece_chat_model_would_write(endin
     tokenizer.chat_template = f"{{{{ messages[0].content + {ending!r} }}}}{reply}"
     rows = [{"prompt": "q" * n, "answers": ["Paris"]} for n in range(1, 9)]
     question = splits_of({"prompt_format": "chat"}, rows).fit[0]
-    assert tokenizer.convert_ids_to_tokens(gold_tokens(tokenizer, question)) == [first, *"aris"]
+    assert tokenizer.convert_ids_to_tokens(answer_tokens(tokenizer, question.prompt, question.completion)) == [
+        first,
+        *"aris",
+    ]
 
 
 def test_a_templates_ending_is_set_off_from_the_answer_and_a_long_stop_string_can_end_it(tiny):

@@ -25,7 +25,8 @@ def draw_tokens(log_probs: Tensor, greedy: Tensor, source: Tensor, streams: Sequ
     """
     vocabulary = log_probs.size(1)
     side = math.isqrt(vocabulary - 1) + 1
-    blocks = torch.nn.functional.pad(log_probs.exp(), (0, side * side - vocabulary)).view(-1, side, side)
+    chances = log_probs.softmax(dim=1)  # `exp` is several times slower where most are cut off
+    blocks = torch.nn.functional.pad(chances, (0, side * side - vocabulary)).view(-1, side, side)
     times = np.stack([stream.standard_exponential(2 * side) for stream in streams]).clip(min=1e-30)
     clocks = torch.from_numpy(times).to(blocks.device, torch.float32).view(-1, 2, side)
     block = (blocks.sum(dim=2)[source] / clocks[:, 0]).argmax(dim=1)

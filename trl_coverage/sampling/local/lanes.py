@@ -24,6 +24,7 @@ def stored_dtype(computed: torch.dtype, device: torch.device) -> torch.dtype:
 class Seating:
     """One step of N rows, which lie in the first N answer lanes, over the first P prompt lanes."""
 
+    longest_prompt: int  # L
     lanes: Tensor  # [N] 0 to N - 1
     columns: Tensor  # [N] where in its lane each row writes
     places: Tensor  # [N] each row's prompt lane
@@ -32,7 +33,6 @@ class Seating:
     bias: Tensor  # [N, 1, 1, L + T] minus infinity beyond a row's prompt, and beyond its answer
     moved_from: Tensor  # answers that fork or close a gap, and are copied first
     moved_to: Tensor
-    longest_prompt: int  # L
 
     @classmethod
     def of(cls, places: NDArray, prompt_lengths: NDArray, columns: NDArray, moves: NDArray) -> Self:
@@ -44,11 +44,10 @@ class Seating:
         beyond = [np.arange(lengths.max()) >= lengths[:, None] for lengths in (prompt_lengths, columns + 1)]
         bias = np.where(np.hstack(beyond), np.float32(-np.inf), np.float32(0))[:, None, None]
         arrays = (lanes, columns, places, seats, seated, bias, moves[0], moves[1])
-        return cls(*map(torch.from_numpy, arrays), longest_prompt=int(prompt_lengths.max()))  # type: ignore[misc]
+        return cls(int(prompt_lengths.max()), *map(torch.from_numpy, arrays))
 
     def to(self, device: torch.device) -> Self:
-        values = (getattr(self, each.name) for each in fields(self))
-        return type(self)(*(each.to(device) if isinstance(each, Tensor) else each for each in values))  # type: ignore[arg-type]
+        return type(self)(self.longest_prompt, *(getattr(self, each.name).to(device) for each in fields(self)[1:]))
 
 
 class Lanes:

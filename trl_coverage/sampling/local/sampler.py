@@ -30,7 +30,16 @@ from .pool_reader import PoolReader, has_plain_cache
 from .room import Room, room_for, tokens_that_fit
 from .rows import Row, Start, TokenPicker
 
-DEFAULT_BATCH_SIZE = 128
+BATCH_HELP = "The most samples to draw at once on each rank. By default 128 on the CPU, and 512 elsewhere."
+
+
+def default_batch_size(device: torch.device) -> int:
+    """A GPU takes little longer over a step of 512 rows than over one of 128."""
+    return 128 if device.type == "cpu" else 512
+
+
+def batch_problems(batch_size: int | None) -> Iterator[str]:
+    yield from () if batch_size is None else count_problems("batch_size", batch_size)
 
 
 @dataclass(frozen=True)
@@ -46,7 +55,7 @@ class Share:
 class LocalSampler:
     model: PreTrainedModel
     processor: PreTrainedTokenizerBase
-    batch_size: int = DEFAULT_BATCH_SIZE
+    batch_size: int | None = None
     statistics: Statistics = NO_STATISTICS
     share: Share = Share()
     end_tokens: Sequence[int] | None = None  # by default the model's
@@ -54,7 +63,7 @@ class LocalSampler:
     in_step: bool = False  # whether all ranks must make the same calls, so that none may shrink its batch
 
     def __post_init__(self) -> None:
-        refuse([*self.statistics.problems(), *count_problems("batch_size", self.batch_size)])
+        refuse([*self.statistics.problems(), *batch_problems(self.batch_size)])
         self.tokenizer = tokenizer_of(self.processor)
 
     @torch.no_grad()
@@ -72,7 +81,7 @@ class LocalSampler:
                 under_way[id(row)] = row
                 yield row
 
-        batch_size, again = self.batch_size, list[Row]()
+        batch_size, again = self.batch_size or default_batch_size(self.model.device), list[Row]()
         while any(start.request.sample_indices for start in starts):
             room, unread = self._room(starts, batch_size), iter(again)
             try:

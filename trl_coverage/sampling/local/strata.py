@@ -25,6 +25,6 @@ class Siblings(NamedTuple):
 
 def spread_tokens(log_probs: Tensor, size: int, stream: np.random.Generator) -> NDArray:
     """[size] in a random order. A token of chance p comes floor(size p) or ceil(size p) times."""
-    cumulative = log_probs.exp().cpu().numpy().cumsum(dtype=np.float64)
+    cumulative = log_probs.softmax(dim=0).cpu().numpy().cumsum(dtype=np.float64)
     quantiles = (1 - stream.random() + stream.permutation(size)) / size  # in (0, 1], so never an impossible token
     return np.searchsorted(cumulative, quantiles * cumulative[-1])

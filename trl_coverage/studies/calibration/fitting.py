@@ -5,22 +5,23 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
+from trl_coverage.sampling.likelihood import answer_tokens
 from trl_coverage.sampling.local.sampler import LocalSampler
 from trl_coverage.sampling.saved_model import SavedModel
 from trl_coverage.sampling.store import Provenance
 from trl_coverage.sampling.types import Request
 from trl_coverage.studies.memo import Memo
 
-from .gold import GoldPicker, gold_tokens
+from .gold import GoldPicker
 from .questions import Question
 from .temperature import LOSSES, Fit, fit_temperature
 
 
 def fit_each_loss(
-    model: SavedModel, drawn: Provenance, questions: Sequence[Question], batch_size: int, memo: Memo
+    model: SavedModel, drawn: Provenance, questions: Sequence[Question], batch_size: int | None, memo: Memo
 ) -> dict[str, Fit]:
     def compute(places: list[int]) -> Iterator[dict[int, list[list[float]]]]:
-        answers = {at: gold_tokens(model.tokenizer, questions[at]) for at in places}
+        answers = {at: answer_tokens(model.tokenizer, questions[at].prompt, questions[at].completion) for at in places}
         params = replace(drawn.params, max_new_tokens=max(map(len, answers.values())) + 1)
         sampler = LocalSampler(model.loaded, model.tokenizer, batch_size)
         picker = GoldPicker(model.tokenizer, params.stop, answers)

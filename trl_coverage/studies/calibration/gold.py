@@ -1,8 +1,6 @@
 """Leading the sampler along gold answers, so that fitting a temperature shares prompts as sampling does."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +11,6 @@ from trl_coverage.errors import SetupError
 from trl_coverage.sampling.local.rows import NOT_FINITE, Row, TokenPicker
 from trl_coverage.sampling.types import Sample
 
-from .questions import Question
 from .temperature import token_slopes
 
 
@@ -46,23 +43,6 @@ class GoldPicker(TokenPicker):
     def sample_of(self, row: Row) -> Sample:
         self.slopes[row.start.request.prompt_index] = np.sum(row.measured, axis=0)
         return super().sample_of(row)
-
-
-def gold_tokens(tokenizer: PreTrainedTokenizerBase, question: Question) -> list[int]:
-    """As they follow the prompt. Encoded alone, the answer could gain or lose a leading space."""
-
-    def encode(text: str) -> list[int]:
-        return tokenizer(text, add_special_tokens=False)["input_ids"]
-
-    before, completion = question.prompt.content, question.completion
-    if not isinstance(before, str):
-        render = partial(tokenizer.apply_chat_template, tokenize=False, **question.prompt.template_kwargs)
-        answered = render([*before, {"role": "assistant", "content": completion}])
-        before = render(before, add_generation_prompt=True)
-        if gap := re.match(rf"{re.escape(before)}(\s*){re.escape(completion)}", answered):  # the template's own space
-            completion = gap[1] + completion
-    start, whole = encode(before), encode(before + completion)
-    return whole[len(start) :] if whole[: len(start)] == start else encode(completion)
 
 
 def _beginning_a_stop(tokenizer: PreTrainedTokenizerBase, stop: tuple[str, ...]) -> Iterator[int]:

@@ -35,14 +35,19 @@ def unless_it_fails(config: SweepConfig, notes: list[str]) -> Iterator[None]:
         notes.append(f"There is no baseline: set `baseline_model`. {str(error).splitlines()[0]}")
 
 
-def find_baseline(config: SweepConfig) -> SavedModel | None:
+def find_start(config: SweepConfig) -> StartModel | None:
     if config.baseline_model:
-        return None if config.baseline_model == NO_BASELINE else _saved(StartModel(name=config.baseline_model), config)
+        return None if config.baseline_model == NO_BASELINE else StartModel(name=config.baseline_model)
     if config.samples_file or config.server_url:
         return None
     name = config.model_name_or_path or ""
     start = start_of(name, config.model_revision)
-    return _saved(start, config) if start and Path(start.name).resolve() != Path(name).resolve() else None
+    return start if start and Path(start.name).resolve() != Path(name).resolve() else None
+
+
+def find_baseline(config: SweepConfig) -> SavedModel | None:
+    start = find_start(config)
+    return SavedModel(start.name, replace(config, model_revision=start.revision), PartialState()) if start else None
 
 
 def draw_baseline(
@@ -67,7 +72,3 @@ def draw_baseline(
     store.fill(SavedModelSampler(model, config.batch_size), prompts, {temperature: swept.count})
     vars(model).pop("loaded", None)
     return Baseline(model.name, Samples(index, [temperature], swept.count, NO_STATISTICS, provenance))
-
-
-def _saved(start: StartModel, config: SweepConfig) -> SavedModel:
-    return SavedModel(start.name, replace(config, model_revision=start.revision), PartialState())

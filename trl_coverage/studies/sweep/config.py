@@ -2,19 +2,21 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 from trl_coverage.core.keys import count_problems, key
 from trl_coverage.data.sources import name_of
 from trl_coverage.errors import missing_extra
 from trl_coverage.sampling.grid import grid_problems
 from trl_coverage.sampling.length import WORKING_ROOM
-from trl_coverage.sampling.params import SamplingKeys
+from trl_coverage.sampling.params import SamplingKeys, SamplingParams
 from trl_coverage.sampling.statistics import Statistics
 from trl_coverage.scoring.choose import KINDS
 from trl_coverage.scoring.embedding import DEFAULT_EMBEDDING_MODEL
 from trl_coverage.scoring.variety.keys import VarietyKeys
 from trl_coverage.studies.config import Files, StudyConfig, listed
+
+from .search_keys import SearchKeys
 
 DEFAULT_TEMPERATURES = [0.3, 0.5, 0.7, 0.85, 1.0, 1.2, 1.5]
 DEFAULT_NUM_SAMPLES = 16
@@ -23,11 +25,12 @@ NO_BASELINE = "none"
 MOST_CONCURRENCY = 1000  # the `openai` client's connection pool
 _FOR_LOADING = ("model_revision", "dtype", "attn_implementation", "load_in_4bit", "reshape_top_k")
 _FOR_SAMPLING = (*(each.name for each in fields(SamplingKeys)), "batch_size", "server_url", "server_concurrency")
-_FOR_SAMPLING += ("baseline_model",)
+_FOR_VARIANTS = ("checkpoints", "blends", "stratified")
+_FOR_SAMPLING += ("baseline_model", "search", *_FOR_VARIANTS)
 
 
 @dataclass(kw_only=True)
-class SweepConfig(StudyConfig, VarietyKeys):
+class SweepConfig(SearchKeys, StudyConfig, VarietyKeys):  # type: ignore[misc]  # the cuts may be lists here
     output_dir: str = key("runs/sweep", "Where the samples, results and report go.")
     model_name_or_path: str | None = key(None, "A model or an adapter. With `server_url`, the name it is served as.")
     samples_file: Files = key(None, "Score these samples, made elsewhere, instead of sampling from a model.")
@@ -71,7 +74,26 @@ class SweepConfig(StudyConfig, VarietyKeys):
 
     @property
     def insists_on_variety(self) -> bool:
-        return super().insists_on_variety or self.baseline_model not in (None, NO_BASELINE)
+        names_baseline = self.baseline_model not in (None, NO_BASELINE) and not self.varies_weights
+        return super().insists_on_variety or names_baseline
+
+    @property
+    def varies_weights(self) -> bool:
+        return not self.server_url and (self.search or bool(self.blends or self.checkpoints))
+
+    @property
+    def stratifies(self) -> bool:
+        """Beside other levers, stratified sampling is only tried on the winner."""
+        return self.stratified and not self.explores
+
+    @property
+    def grid(self) -> list[float]:
+        return sorted(map(float, self.temperatures or DEFAULT_TEMPERATURES))
+
+    @property
+    def params(self) -> SamplingParams:
+        size = (self.num_samples or DEFAULT_NUM_SAMPLES) if self.stratifies else None
+        return replace(super().params, **self.fixed_cuts._asdict(), stratified=size)
 
     @property
     def least_length(self) -> int:
@@ -82,6 +104,7 @@ class SweepConfig(StudyConfig, VarietyKeys):
         yield from self._study_problems()
         yield from super().problems()
         yield from self.variety_problems()
+        yield from self.search_problems()
         grid = [1] if self.temperatures is None else self.temperatures
         yield from grid_problems(grid, 1 if self.num_samples is None else self.num_samples)
         yield from self.not_shares("min_precision", "recall_ceiling")
@@ -99,6 +122,11 @@ class SweepConfig(StudyConfig, VarietyKeys):
                 f"temperature. It takes at least {max(too_many)}."
             )
 
+    def independence_problems(self) -> Iterator[str]:
+        """For stratified samples."""
+        for name in self._changed("budgets", "slopes", "turn") + ["reshape"] * bool(self.reshape or self.reshape_top_k):
+            yield f"`{name}` needs independent samples, and stratified ones are not."
+
     def _changed(self, *names: str) -> list[str]:
         return [each.name for each in fields(self) if each.name in names and getattr(self, each.name) != each.default]
 
@@ -110,6 +138,7 @@ class SweepConfig(StudyConfig, VarietyKeys):
             yield from self.budget_problems(self.num_samples or DEFAULT_NUM_SAMPLES, len(grid))
         if self.slopes == "score" and self.params.truncates:
             yield "`slopes: score` holds only for untruncated sampling. Remove each key that cuts off unlikely tokens."
+        yield from self.independence_problems() if self.stratifies else ()
         yield from Statistics(self.reshape is not False, self.reshape_top_k).problems()
         if self.reshape and not any(self.temperatures or [1]):
             yield "`reshape` needs a temperature above 0."
@@ -122,6 +151,9 @@ class SweepConfig(StudyConfig, VarietyKeys):
         if self.server_concurrency not in range(1, MOST_CONCURRENCY + 1):
             yield f"`server_concurrency` must be from 1 to {MOST_CONCURRENCY}; got {self.server_concurrency}."
         yield from (f"`{name}` has no effect with `server_url`." for name in self._changed(*_FOR_LOADING, "batch_size"))
+        yield from (
+            f"`{name}` needs the weights, which a server does not send." for name in self._changed(*_FOR_VARIANTS)
+        )
         for name, asked in [("reshape", self.reshape), ("slopes: score", self.slopes == "score"), ("turn", self.turn)]:
             if asked:
                 yield f"`{name}` is unavailable with `server_url`: it needs the logits, which a server does not send."

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from accelerate import PartialState
 
+from trl_coverage.core.ranks import on_first_rank
 from trl_coverage.data.prompts import Prompt, has_conversations
 from trl_coverage.errors import SetupError
 from trl_coverage.sampling.index import SampleIndex
@@ -17,9 +18,10 @@ from trl_coverage.scoring.base import Scorer
 from trl_coverage.studies.defaults import with_format, with_length
 from trl_coverage.studies.setup import read_prompts
 
-from .config import DEFAULT_NUM_SAMPLES, DEFAULT_TEMPERATURES, SweepConfig
+from .config import DEFAULT_NUM_SAMPLES, SweepConfig
 from .design import Design, default_blocks, plan
 from .scoring import scorer_for
+from .stores import clear_other_stores, plain_store_folder
 from .types import Samples
 
 
@@ -30,6 +32,7 @@ class DrawnSource:
                 "`server_url` needs one process. Start it without a launcher, and raise `server_concurrency`."
             )
         self.config, self.index, self.notes = config, index, list[str]()
+        self.server: Sampler | None = None
         self.budget = config.num_samples or DEFAULT_NUM_SAMPLES
         with PartialState().main_process_first():
             self.prompts = read_prompts(config)
@@ -46,11 +49,14 @@ class DrawnSource:
 
     def samples(self, prompts: list[Prompt], design: Design | None, needs: Statistics) -> Samples:
         config, count = self.config, design.samples_per_prompt if design else self.budget
-        temperatures = sorted(map(float, config.temperatures or DEFAULT_TEMPERATURES))
         sampler, provenance = _sampler_for(config, prompts, needs)
-        store = SampleStore(config.folder, provenance, self.index, needs, config.overwrite_output_dir)
-        store.fill(sampler, prompts, dict.fromkeys(temperatures, count))
-        return Samples(self.index, temperatures, count, needs, provenance)
+        self.server = sampler if config.server_url else None
+        if config.overwrite_output_dir:
+            on_first_rank(lambda: clear_other_stores(config))
+        folder = on_first_rank(lambda: plain_store_folder(config, provenance))
+        store = SampleStore(folder, provenance, self.index, needs, config.overwrite_output_dir)
+        store.fill(sampler, prompts, dict.fromkeys(config.grid, count))
+        return Samples(self.index, config.grid, count, needs, provenance)
 
 
 def _sampler_for(config: SweepConfig, prompts: list[Prompt], statistics: Statistics) -> tuple[Sampler, Provenance]:

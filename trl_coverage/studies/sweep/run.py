@@ -14,14 +14,21 @@ from trl_coverage.studies.output import replacing_result, study_files, study_fol
 from trl_coverage.studies.setup import join_ranks
 
 from .analyses import ANALYSES
+from .analyses.search.models import Models
+from .analyses.search.run import Winner, search_beyond, space_of
 from .baseline import draw_baseline, find_baseline, unless_it_fails
 from .config import SweepConfig
 from .drawn import DrawnSource
+from .recommended import RECOMMENDED_FILE, RecommendedModel
 from .saved.measuring import FEATURES_FILE
 from .saved.source import SavedSource
 from .scoring import require_something_to_measure, score_samples, unscored_note
+from .search_keys import Cuts
 from .serving import SERVING_FILE, generation_config, serving_notes, vllm_call
+from .settings import Settings
 from .types import SWEEP_FILE, Analysis, Source, Sweep, SweepResult
+
+COMPANIONS = (SERVING_FILE, RECOMMENDED_FILE.name)
 
 
 def run_sweep(config: SweepConfig, analyses: Sequence[Analysis] = ANALYSES) -> dict | None:
@@ -29,7 +36,7 @@ def run_sweep(config: SweepConfig, analyses: Sequence[Analysis] = ANALYSES) -> d
     refuse(config.problems())
     ranks, features = join_ranks(), [FEATURES_FILE] * bool(config.samples_file and config.model_name_or_path)
     with (
-        study_folder(config, SWEEP_FILE.name, SERVING_FILE, *features),
+        study_folder(config, SWEEP_FILE.name, *COMPANIONS, *features),
         closing(SampleIndex()) as index,
         closing(SampleIndex()) as baseline_index,
     ):
@@ -44,23 +51,30 @@ def run_sweep(config: SweepConfig, analyses: Sequence[Analysis] = ANALYSES) -> d
         if has_references or variety:
             design = source.design(prompts, is_needed=has_references or config.insists_on_variety)
         else:
-            require_something_to_measure(config, prompts, source.has_reshape(needs), notes)
+            require_something_to_measure(config, prompts, source.has_reshape(needs) and not config.explores, notes)
         start = baseline = None
         with unless_it_fails(config, notes):
             start = find_baseline(config) if variety else None
+
+        models = Models(config, notes) if config.explores and not config.server_url else None
+        space = space_of(config, models, design) if config.explores and design else None
 
         samples = source.samples(prompts, design, needs)
         with unless_it_fails(config, notes):
             drawn = draw_baseline(start, config, prompts, samples, baseline_index) if start else None
             if drawn and design and ranks.is_main_process:
                 baseline = replace(drawn, scores=score_samples(scorer, variety, design, drawn.samples))
+        sweep = Sweep(config, prompts, samples, None, [] if has_references else [unscored_note(prompts)], baseline)
+        if design and ranks.is_main_process:
+            scorer.start_over()  # its notes are of the swept model alone
+            sweep = replace(sweep, scores=score_samples(scorer, variety, design, samples))
+        winner = None
+        if space and design and isinstance(source, DrawnSource) and (sampled := models or source.server):
+            found, winner = search_beyond(sweep, space, design, sampled)
+            sweep = replace(sweep, search=found)
         if not ranks.is_main_process:
             return None
-
-        scorer.start_over()  # its notes are of the swept model alone
-        scores = score_samples(scorer, variety, design, samples) if design else None
-        sweep = Sweep(config, prompts, samples, scores, [] if has_references else [unscored_note(prompts)], baseline)
-        return _save(sweep, _analyse(sweep, analyses), [*notes, *source.notes]).as_json()
+        return _save(sweep, _analyse(sweep, analyses), [*notes, *source.notes], winner, models).as_json()
 
 
 def _analyse(sweep: Sweep, analyses: Sequence[Analysis]) -> dict:
@@ -73,15 +87,22 @@ def _analyse(sweep: Sweep, analyses: Sequence[Analysis]) -> dict:
     return {"recommended_temperature": None} | fields
 
 
-def _save(sweep: Sweep, fields: dict, notes: list[str]) -> SweepResult:
-    config, drawn, temperature = sweep.config, sweep.samples.provenance, fields["recommended_temperature"]
+def _save(sweep: Sweep, fields: dict, notes: list[str], winner: Winner | None, models: Models | None) -> SweepResult:
+    config, temperature = sweep.config, fields["recommended_temperature"]
+    settings, drawn = winner or (None, sweep.samples.provenance)
+    if settings is None and temperature is not None:
+        settings = Settings.of(temperature, drawn.params if drawn else Cuts())
     result = SweepResult(**fields, name=config.name, source=config.source, vllm=None, notes=[*sweep.notes, *notes])
-    if temperature is not None:
-        result.vllm = vllm_call(temperature, drawn)
+    result.recommended_settings, files = settings, dict[str, str]()
+    if settings:
+        result.vllm = vllm_call(settings.temperature, drawn)
         result.notes += serving_notes(drawn)
-    with replacing_result(config, SWEEP_FILE, result, SERVING_FILE):
-        if temperature is None:
-            study_files(config).remove(SERVING_FILE)  # an earlier sweep's, which no longer holds
-        else:
-            study_files(config).write(SERVING_FILE, generation_config(temperature, drawn).to_json_string())
+        files[SERVING_FILE] = generation_config(settings.temperature, drawn).to_json_string()
+    if settings and drawn and not (config.samples_file or config.server_url):
+        start = models.start if models and settings.blend != 1 else None
+        files[RECOMMENDED_FILE.name] = RECOMMENDED_FILE.text(RecommendedModel.of(config, settings, start, drawn))
+    with replacing_result(config, SWEEP_FILE, result, *COMPANIONS):
+        study_files(config).remove(*(name for name in COMPANIONS if name not in files))  # they no longer hold
+        for name, text in files.items():
+            study_files(config).write(name, text)
     return result

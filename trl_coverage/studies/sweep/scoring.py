@@ -6,7 +6,7 @@ from tqdm import tqdm
 
 from trl_coverage.data.prompts import Prompt
 from trl_coverage.errors import SetupError
-from trl_coverage.scoring.base import Scorer
+from trl_coverage.scoring.base import PromptScores, Scorer
 from trl_coverage.scoring.choose import choose_scorer, has_nothing_to_score_against, implied_kind
 from trl_coverage.scoring.prompts_alone import PromptsAlone
 from trl_coverage.scoring.table import score_prompts
@@ -34,25 +34,44 @@ def scorer_for(config: SweepConfig, prompts: list[Prompt]) -> Scorer:
 
 
 def score_samples(scorer: Scorer, variety: VarietyMeter | None, design: Design, samples: Samples) -> Scores:
-    """A prompt without a verdict at one temperature is left out at all of them, so that they stay comparable."""
     splits = [ScoredSplit(split.prompts, split.blocks, []) for split in (design.selection, design.test)]
-    unscored = set[str]()
     for t in tqdm(samples.temperatures, desc="Scoring"):
         for split in splits:
             reads = (partial(samples.of, temperature=t, block=block, size=design.budget) for block in split.blocks)
-            tables = [score_prompts(scorer, split.prompts, read, variety) for read in reads]
-            unscored.update(prompt.id for table in tables for prompt in split.prompts if prompt.id not in table)
-            split.scores.append(tables)
-    selection, test = (_without(unscored, split) for split in splits)
-    if not (selection.prompts and test.prompts):
+            tables = [score_prompts(scorer, split.prompts, read, variety, samples.are_independent) for read in reads]
+            split.scores.append(
+                tables if samples.are_independent else [_of_whole_sets(each, design.budget) for each in tables]
+            )
+    selection, test = scored_alike(splits)
+    left_out = len(
+        {p.id for split in splits for p in split.prompts} - {p.id for p in (*selection.prompts, *test.prompts)}
+    )
+    return Scores(scorer, design, selection, test, left_out, variety)
+
+
+def scored_alike(splits: list[ScoredSplit]) -> list[ScoredSplit]:
+    """A prompt without a verdict at one setting is left out at all of them, so that they stay comparable."""
+    tables = ((split, table) for split in splits for blocks in split.scores for table in blocks)
+    unscored = {prompt.id for split, table in tables for prompt in split.prompts if prompt.id not in table}
+    kept = [_without(unscored, split) for split in splits]
+    if not all(split.prompts for split in kept):
         raise SetupError(f"The verifier gave None for {len(unscored)} prompts, which leaves a split with none.")
-    return Scores(scorer, design, selection, test, len(unscored), variety)
+    return kept
 
 
 def _without(ids: set[str], split: ScoredSplit) -> ScoredSplit:
     kept = [prompt for prompt in split.prompts if prompt.id not in ids]
     scores: list[Blocks] = [[{p.id: table[p.id] for p in kept} for table in blocks] for blocks in split.scores]
     return ScoredSplit(kept, split.blocks, scores)
+
+
+def _of_whole_sets(table: dict[str, PromptScores], size: int) -> dict[str, PromptScores]:
+    """Without the figures that take some of a stratified set for independent draws."""
+    for scores in table.values():
+        partial_sets = (name for name in scores.figures if name.startswith(("pass_at_", "like_for_like_")))
+        dropped = set(partial_sets) - {"pass_at_1", f"pass_at_{size}"}
+        scores.figures = {name: value for name, value in scores.figures.items() if name not in dropped}
+    return table
 
 
 def require_something_to_measure(

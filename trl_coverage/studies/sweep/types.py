@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Generic, Protocol
+from typing import TYPE_CHECKING, Generic, Protocol
 
 from trl_coverage.core.records import R, Record, RecordFile
 from trl_coverage.core.storage import Format
@@ -18,6 +18,10 @@ from trl_coverage.scoring.variety.meter import VarietyMeter
 
 from .config import SweepConfig
 from .design import Design
+from .settings import Settings
+
+if TYPE_CHECKING:
+    from .analyses.search.result import Search
 
 Blocks = Sequence[dict[str, PromptScores]]  # one temperature's scores: for each block, by prompt id
 
@@ -29,6 +33,10 @@ class Samples:
     count: int  # the most that are used of a prompt at one temperature
     statistics: Statistics  # what they carry
     provenance: Provenance | None
+
+    @property
+    def are_independent(self) -> bool:
+        return not (self.provenance and self.provenance.params.stratified)
 
     @property
     def as_trained(self) -> int:
@@ -79,6 +87,7 @@ class Sweep:
     scores: Scores | None  # None for prompts alone, where variety is not measured
     notes: list[str] = field(default_factory=list)  # what a reader must know; analyses add to it
     baseline: Baseline | None = None
+    search: "Search | None" = None
 
 
 class Source(Protocol):
@@ -103,6 +112,7 @@ class SweepResult(Record):
     name: str
     source: str | None
     recommended_temperature: float | None
+    recommended_settings: Settings | None = None
     vllm: str | None
     notes: list[str]
 

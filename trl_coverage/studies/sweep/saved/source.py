@@ -59,6 +59,10 @@ class SavedSource:
                 raise
             self.notes.append(f"Variety is not measured. {error}")
             return None
+        if (size := self.contents.settings.get("stratified")) and design.budget != size:
+            raise SetupError(
+                f"These samples are stratified in sets of {size}, and count only whole. Set `num_samples: {size}`."
+            )
         refuse(self.config.budget_problems(design.budget, len(self.temperatures)))
         total = self.contents.counts.total() + self.contents.strangers
         if unused := total - len(prompts) * len(self.temperatures) * design.samples_per_prompt:
@@ -83,6 +87,8 @@ class SavedSource:
 
 def _as_its_sweep(config: SweepConfig, contents: Contents) -> SweepConfig:
     """A store may hold more than its latest sweep used. That sweep's design stands in for the keys that are unset."""
+    if contents.settings.get("stratified"):
+        refuse(config.independence_problems())
     stored = SWEEP_FILE.read(contents.files[0].parent) if contents.is_store else None
     swept = FrontierAnalysis().result_in(stored) if stored else None
     if not swept or config.num_samples or config.num_blocks is not None:

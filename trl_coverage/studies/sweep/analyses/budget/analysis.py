@@ -24,6 +24,8 @@ class BudgetAnalysis(Analysis[ByBudget]):
 
     def analyse(self, sweep: Sweep) -> ByBudget | None:
         scores, grid = sweep.scores, sweep.samples.temperatures
+        if not sweep.samples.are_independent:
+            return None
         if not (scores and scores.scorer.kind == "verifier" and len(grid) > 1 and advise(sweep, scores).is_informed):
             return None
         selection, test = (_outcomes(sweep, split, scores.design.budget) for split in (scores.selection, scores.test))

@@ -15,6 +15,10 @@ from .result import BY_VARIETY, Example, Frontier, Means, Point, PromptCounts, S
 from .section import frontier_section
 
 EXAMPLE_PROMPTS, EXAMPLE_SAMPLES = 3, 5
+STRATIFIED_NOTE = (
+    "The samples are stratified. An ordinary server draws independently, which gives this precision and less recall. "
+    "Figures that need independent samples are left out."
+)
 
 
 class FrontierAnalysis(TopLevelAnalysis[Frontier]):
@@ -24,14 +28,19 @@ class FrontierAnalysis(TopLevelAnalysis[Frontier]):
         if (scores := sweep.scores) is None:
             return None
         scorer, design, test, config = scores.scorer, scores.design, scores.test, sweep.config
+        independent = sweep.samples.are_independent
         named = [None if t == UNKNOWN_TEMPERATURE else t for t in sweep.samples.temperatures]
-        points = [point_of(t, blocks, scorer, design.budget) for t, blocks in zip(named, test.scores, strict=True)]
+        points = [
+            point_of(t, blocks, scorer, design.budget, independent)
+            for t, blocks in zip(named, test.scores, strict=True)
+        ]
         chosen_on, reported = Measured.of(scores.selection, scores), Measured.of(test, scores)
         advice = advise(sweep, scores)
         sweep.notes.extend([*advice.notes, *_cautions(points, advice.place, config.min_precision)])
         if scores.left_out:
             sweep.notes.append(f"The verifier gave None for {scores.left_out} prompts, which are left out.")
         sweep.notes.extend(scorer.notes())
+        sweep.notes.extend([] if independent else [STRATIFIED_NOTE])
         references = sorted((prompt.id, prompt.references_key()) for prompt in design.test.prompts)
         meanings, measured = scorer.describe(design.budget), [scorer.kind, scorer.settings]
         if variety := scores.variety if reported.axes is BY_VARIETY else None:

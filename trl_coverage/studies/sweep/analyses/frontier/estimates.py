@@ -27,10 +27,10 @@ def unit_values(blocks: Blocks, name: str) -> NDArray:
     return per_block[0] if len(blocks) == 1 else np.array([values.mean(axis=0) for values in per_block])
 
 
-def point_of(temperature: float | None, blocks: Blocks, scorer: Scorer, budget: int) -> Point:
+def point_of(temperature: float | None, blocks: Blocks, scorer: Scorer, budget: int, independent: bool = True) -> Point:
     """Every figure with its interval, and the precision-recall curve with its band where the scorer has one."""
     shared = [name for name in figure_names(blocks[0]) if all(name in figure_names(table) for table in blocks)]
-    figures = {name: estimate_of(blocks, name, budget) for name in shared}
+    figures = {name: estimate_of(blocks, name, budget, independent) for name in shared}
     if all(scores.curve is None for scores in blocks[0].values()):
         return Point(temperature=temperature, figures=figures, curve=None)
 
@@ -50,7 +50,8 @@ def point_of(temperature: float | None, blocks: Blocks, scorer: Scorer, budget: 
     return Point(temperature=temperature, figures=figures, curve=curve)
 
 
-def estimate_of(blocks: Blocks, name: str, budget: int) -> Estimate:
+def estimate_of(blocks: Blocks, name: str, budget: int, independent: bool = True) -> Estimate:
+    """Unless the samples of a block are `independent`, only whole sets count as trials."""
     values, prompts = unit_values(blocks, name), len(blocks[0])
     if name == "pooled_density":
         return over_units(values, 0, np.inf)
@@ -61,6 +62,8 @@ def estimate_of(blocks: Blocks, name: str, budget: int) -> Estimate:
         return over_prompts(values)
     if name.startswith(FIXED_FIGURES):  # of the references alone, so the same in every block
         return Estimate(*map(float, t_interval(values)))
+    if not independent:
+        return over_blocks(values, prompts)
     if name == "recall" and "pass_at_1" in figure_names(blocks[0]):
         name = f"pass_at_{budget}"
     if name in ("precision", "cut_off", "pass_at_1", "sound"):
@@ -68,6 +71,14 @@ def estimate_of(blocks: Blocks, name: str, budget: int) -> Estimate:
     if name.removeprefix("pass_at_").isdecimal():
         return pass_over_blocks(values, prompts, budget, int(name.removeprefix("pass_at_")))
     return over_blocks(values, prompts * budget) if values.any() else rate_over_blocks(values, prompts)
+
+
+def change_of(before: Blocks, after: Blocks, name: str, budget: int) -> Estimate:
+    """Paired, on the prompts that both have."""
+    scale, shared = budget if name == "distinct" else 1, [each for each in after[0] if each in before[0]]
+    old, new = (unit_values([{p: table[p] for p in shared} for table in side], name) for side in (before, after))
+    shares = (new - old) / scale
+    return (over_prompts(shares, -1) if len(after) == 1 else over_blocks(shares, len(shared) * budget, -1)).times(scale)
 
 
 def pass_over_blocks(values: NDArray, prompts: int, n: int, k: int) -> Estimate:

@@ -1,6 +1,7 @@
 """Recall at matched precision, and its paired difference from the first sweep's."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,11 @@ class Match(Record):
     precision: float
     recall: Estimate | None  # None where the frontier stays below that precision
     difference: Estimate | None
+
+
+class Sampled(NamedTuple):
+    by_blocks: bool
+    trials_per_block: int
 
 
 def default_precision(sweeps: list[Frontier]) -> float:
@@ -47,7 +53,13 @@ def _read_frontiers(sweeps: list[Frontier], target: float) -> Estimate | None:
     shared = sorted(set.intersection(*(set(sweep.units.ids) for sweep in sweeps)), key=str)
     if not shared:
         return None
-    frontiers = [_frontier(sweep, shared) for sweep in sweeps]
+    first = sweeps[0]
+    trials = first.num_prompts.test * (1 if first.scoring.kind == "verifier" else first.budget)
+    return recall_at([_frontier(sweep, shared) for sweep in sweeps], target, Sampled(first.unit == "block", trials))
+
+
+def recall_at(frontiers: list[NDArray], target: float, sampled: Sampled) -> Estimate | None:
+    """The same, of one or two frontiers [units, 2, T]. None where one stays below `target`."""
     if any(frontier[:, 0].mean(axis=0).max() < target - 1e-12 for frontier in frontiers):
         return None
     edges = np.cumsum([frontier.shape[2] for frontier in frontiers])[:-1]
@@ -56,15 +68,14 @@ def _read_frontiers(sweeps: list[Frontier], target: float) -> Estimate | None:
         first, *second = (each[1] @ weights_at_precision(each[0], target) for each in np.split(mean, edges, axis=1))
         return np.asarray(first - sum(second))
 
-    joined, least = np.concatenate(frontiers, axis=2), 1 - len(sweeps)
-    if sweeps[0].unit == "prompt":  # resampling sees the interpolation vary, but not the prompts that are missing
+    joined, least = np.concatenate(frontiers, axis=2), 1 - len(frontiers)
+    if not sampled.by_blocks:  # resampling sees the interpolation vary, but not the prompts that are missing
         found = Estimate(*widened_bootstrap(joined, statistic).tolist())
         own, *baseline = (each[:, 1] @ weights_at_precision(each[:, 0].mean(axis=0), target) for each in frontiers)
         unseen = over_prompts(own - sum(baseline), least)
     else:
         found = Estimate(*map(float, jackknife(joined, statistic)))
-        per_prompt = 1 if sweeps[0].scoring.kind == "verifier" else sweeps[0].budget
-        unseen = unseen_in_blocks(found.value, len(shared), sweeps[0].num_prompts.test * per_prompt)
+        unseen = unseen_in_blocks(found.value, len(joined), sampled.trials_per_block)
     return found.covering(unseen).within(least, 1)
 
 

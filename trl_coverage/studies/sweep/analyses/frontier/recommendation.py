@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trl_coverage.sampling.types import UNKNOWN_TEMPERATURE
+from trl_coverage.scoring.table import figure_names
 from trl_coverage.studies.sweep.types import ScoredSplit, Scores, Sweep
 
 from .choice import best_point, contenders
@@ -29,15 +30,24 @@ class Measured:
 
     @staticmethod
     def of(split: ScoredSplit, scores: Scores) -> "Measured":
+        return Measured.on(axes_of(scores), split, scores.design.budget)
+
+    @staticmethod
+    def on(axes: Axes, split: ScoredSplit, budget: int) -> "Measured":
         def column(name: str) -> NDArray:
             return np.column_stack([unit_values(each, name) for each in split.scores])
 
-        budget, samples = scores.design.budget, scores.design.budget * len(split.blocks) * len(split.prompts)
-        has_recall = scores.scorer.kind != "prompts"
-        if scores.scorer.sees_variety or not scores.variety or (has_recall and budget < 2):
+        samples = budget * len(split.blocks) * len(split.prompts)
+        if axes == BY_REFERENCES:
             return Measured(column("precision"), column("recall"), samples)
-        floored = column("precision").mean(axis=0) if has_recall else None
+        floored = column("precision").mean(axis=0) if "precision" in figure_names(split.scores[0][0]) else None
         return Measured(column("sound"), column("distinct") / budget, samples, BY_VARIETY, floored)
+
+
+def axes_of(scores: Scores) -> Axes:
+    has_recall = scores.scorer.kind != "prompts"
+    by_references = scores.scorer.sees_variety or not scores.variety or (has_recall and scores.design.budget < 2)
+    return BY_REFERENCES if by_references else BY_VARIETY
 
 
 @dataclass(frozen=True)
@@ -98,7 +108,7 @@ def _why_nothing_is_known(selection: Measured, min_precision: float, junk_can_hi
         return f"Under {FEWEST_RIGHT_SAMPLES} samples of the selection split were right at each temperature"
     if best >= JUNK_PRECISION or min_precision:  # a lower floor says that so little is expected
         return None
-    what = "Precision" if selection.axes is BY_REFERENCES else "The sound share"
+    what = "Precision" if selection.axes == BY_REFERENCES else "The sound share"
     poor = f"{what} on the selection split is under {JUNK_PRECISION:.0%} at every temperature"
     if junk_can_hit:
         return f"{poor}, as it is for junk"

@@ -35,7 +35,7 @@ class IncoherenceAnalysis(Analysis[Incoherence]):
 
     def needs(self, config: SweepConfig, scorer: Scorer) -> Statistics:
         has_logits = not config.server_url and any(config.temperatures or [1])
-        by_default = scorer.kind == "prompts" and config.reshape is None and has_logits
+        by_default = scorer.kind == "prompts" and config.reshape is None and has_logits and not config.stratifies
         return Statistics(bool(config.reshape or config.reshape_top_k) or by_default, config.reshape_top_k)
 
     def analyse(self, sweep: Sweep) -> Incoherence | None:

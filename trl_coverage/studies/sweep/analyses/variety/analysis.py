@@ -7,14 +7,13 @@ from itertools import compress
 
 import numpy as np
 
-from trl_coverage.core.intervals import Estimate, over_blocks, over_prompts
 from trl_coverage.data.prompts import Prompt
 from trl_coverage.report.types import Section
 from trl_coverage.sampling.types import UNKNOWN_TEMPERATURE
 from trl_coverage.scoring.base import PromptScores
 from trl_coverage.scoring.variety.figures import UNSOUND, VARIETY_FIGURES
-from trl_coverage.studies.sweep.analyses.frontier.estimates import estimate_of, point_of, unit_values
-from trl_coverage.studies.sweep.types import Baseline, Blocks, Samples, Scores, Sweep, TopLevelAnalysis
+from trl_coverage.studies.sweep.analyses.frontier.estimates import change_of, estimate_of, point_of, unit_values
+from trl_coverage.studies.sweep.types import Baseline, Samples, Scores, Sweep, TopLevelAnalysis
 
 from .result import BaselineFigures, Grouped, Meaning, PromptFigures, PromptVariety, Variety, VarietyFindings
 from .section import variety_section
@@ -108,13 +107,6 @@ def _loss(row: PromptFigures) -> tuple[float, float]:
 def _baseline_figures(baseline: Baseline, scores: Scores, at: int) -> BaselineFigures:
     assert baseline.scores is not None
     temperature, budget, before = baseline.samples.temperatures[0], scores.design.budget, baseline.scores.test.scores[0]
-    change = {name: _change(before, scores.test.scores[at], name, budget) for name in ("distinct", "sound")}
+    change = {name: change_of(before, scores.test.scores[at], name, budget) for name in ("distinct", "sound")}
     figures = point_of(temperature, before, scores.scorer, budget).figures
     return BaselineFigures(model=baseline.name, temperature=temperature, figures=figures, change=change)
-
-
-def _change(before: Blocks, after: Blocks, name: str, budget: int) -> Estimate:
-    scale, shared = budget if name == "distinct" else 1, [each for each in after[0] if each in before[0]]
-    old, new = (unit_values([{p: table[p] for p in shared} for table in side], name) for side in (before, after))
-    shares = (new - old) / scale
-    return (over_prompts(shares, -1) if len(after) == 1 else over_blocks(shares, len(shared) * budget, -1)).times(scale)

@@ -1,0 +1,22 @@
+"""Write the model that a sweep recommends, or a run's own, as a folder that transformers loads and vLLM serves."""
+
+import argparse
+from pathlib import Path
+
+
+def run(argv: list[str]) -> None:
+    parser = argparse.ArgumentParser(prog="trl-coverage export", description=__doc__)
+    parser.add_argument("source", metavar="SWEEP_OR_RUN", help="The `output_dir` of a sweep or of a trainer.")
+    parser.add_argument("--output_dir", type=lambda text: Path(text).expanduser(), required=True)
+    parser.add_argument(
+        "--dtype",
+        choices=["bfloat16", "float16", "float32"],
+        help="By default one that holds the weights exactly, which for a merged adapter is float32.",
+    )
+    parser.add_argument("--overwrite_output_dir", action="store_true", help="Replace an earlier export in that folder.")
+    parser.add_argument("--trust_remote_code", action="store_true", help="Allow the model's own code to run.")
+    options = parser.parse_args(argv)
+
+    from trl_coverage.studies.export.run import ExportOptions, export  # which takes seconds
+
+    export(ExportOptions(**vars(options)))

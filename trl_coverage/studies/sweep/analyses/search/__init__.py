@@ -1,0 +1,1 @@
+"""Looking beyond the temperature: decoders, checkpoints and blends. See docs/cures.md."""

@@ -1,0 +1,51 @@
+"""What a search found, as sweep.json holds it."""
+
+from trl_coverage.core.intervals import Estimate
+from trl_coverage.core.records import Record
+from trl_coverage.studies.sweep.settings import Settings
+
+
+class Trial(Record):
+    """A setting on the test split."""
+
+    settings: Settings
+    figures: dict[str, Estimate]
+    change: dict[str, Estimate]  # paired, from the best temperature alone
+
+
+class Lever(Record):
+    name: str
+    alone: Trial
+    recommended: bool  # whether the recommendation pulls it
+
+
+class ModelLoss(Record):
+    checkpoint: str | None
+    blend: float
+    loss: float
+    keeps_gain: bool
+
+
+class KeptGain(Record):
+    """On the selection split."""
+
+    kind: str  # `nll` in nats a token, or `ranking` as the share of pairs misranked
+    start: float | None
+    most: float
+    models: list[ModelLoss]
+
+
+class Search(Record):
+    by_variety: bool
+    num_settings: int
+    cost: float  # in samples, as a multiple of the plain sweep's, and with those
+    best_temperature: Trial  # with most recall on the selection split; or most precision, if none meets the floor
+    meets_floor: bool
+    winner: Trial | None
+    matched: Estimate | None  # the winner's gain, when cooled to the best temperature's precision
+    levers: list[Lever]
+    stratified: Trial | None  # its change is from the recommendation
+    not_recommended: Trial | None  # better than the recommendation, but it may undo the fine-tune
+    kept_gain: KeptGain | None
+    grid: list[Trial]  # every setting, where all were measured
+    best_of_grid: list[int]  # for each model and decoder, the place of the temperature with most selection recall

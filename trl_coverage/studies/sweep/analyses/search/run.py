@@ -1,0 +1,230 @@
+"""A search from start to end. Every rank takes each step, on the figures that the first one scored."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from accelerate import PartialState
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from trl_coverage.core.limits import MOST_SETTINGS
+from trl_coverage.core.ranks import on_first_rank
+from trl_coverage.data.prompts import Prompt
+from trl_coverage.errors import SetupError, refuse
+from trl_coverage.sampling.grid import total_problems
+from trl_coverage.sampling.store import Provenance
+from trl_coverage.sampling.types import Sampler
+from trl_coverage.sampling.variants import Variant
+from trl_coverage.scoring.base import PromptScores, ReadSamples
+from trl_coverage.scoring.table import score_prompts
+from trl_coverage.studies.sweep.analyses.frontier.recommendation import Measured, advise, axes_of, recommend
+from trl_coverage.studies.sweep.analyses.frontier.result import BY_VARIETY, Axes
+from trl_coverage.studies.sweep.config import SweepConfig
+from trl_coverage.studies.sweep.design import Design
+from trl_coverage.studies.sweep.settings import Settings
+from trl_coverage.studies.sweep.types import ScoredSplit, Sweep
+
+from .choosing import Choice, cells_allowed, choose, search
+from .evidence import FLOORED, PRECISION, RECALL, Evidence
+from .finals import Finals
+from .kept_gain import held_out_of, most_loss
+from .models import Models
+from .result import KeptGain, Lever, ModelLoss, Search, Trial
+from .space import LEVERS, Space
+from .trials import Cell, Figures, Score, Trials
+
+MOST_HELD_OUT_PROMPTS = 200
+
+
+class PlainSweep(NamedTuple):
+    """The temperatures alone, as every rank knows them."""
+
+    selection: ScoredSplit
+    test: ScoredSplit
+    axes: Axes
+    scoring: str
+    recommended: int | None
+
+
+class Winner(NamedTuple):
+    settings: Settings
+    drawn: Provenance
+
+
+def space_of(config: SweepConfig, models: Models | None, design: Design) -> Space:
+    space = Space(models.variants if models else [Variant()], config.decoders, config.grid)
+    if (count := len(space.variants) * len(space.decoders) * len(space.temperatures)) > MOST_SETTINGS:
+        raise SetupError(
+            f"That is {count:,} settings, and the limit is {MOST_SETTINGS:,}. Name fewer checkpoints or cuts."
+        )
+    if not config.search:
+        refuse(total_problems(count * 2 * design.budget * len(design.test.prompts) * len(design.test.blocks)))
+    return space
+
+
+def search_beyond(sweep: Sweep, space: Space, design: Design, source: Models | Sampler) -> tuple[Search, Winner | None]:
+    """Only the first rank's sweep has scores."""
+    scores = sweep.scores
+
+    def share() -> PlainSweep:
+        assert scores is not None
+        return PlainSweep(
+            scores.selection, scores.test, axes_of(scores), scores.scorer.kind, advise(sweep, scores).place
+        )
+
+    def score(prompts: Sequence[Prompt], read: ReadSamples) -> dict[str, PromptScores]:
+        assert scores is not None
+        return score_prompts(
+            scores.scorer, prompts, read, scores.variety if plain.axes == BY_VARIETY else None, pooled=False
+        )
+
+    plain, drawn = on_first_rank(share), sweep.samples.provenance
+    assert drawn is not None
+    return _Searcher(sweep.config, space, design, plain, drawn, source).run(score)
+
+
+@dataclass
+class _Searcher:
+    config: SweepConfig
+    space: Space
+    design: Design
+    plain: PlainSweep
+    drawn: Provenance
+    source: Models | Sampler
+
+    def run(self, score: Score) -> tuple[Search, Winner | None]:
+        config, space, plain, budget = self.config, self.space, self.plain, self.design.budget
+        units = [(prompt, block) for block in plain.selection.blocks for prompt in plain.selection.prompts]
+        test_units = len(plain.test.prompts) * len(plain.test.blocks)
+        kept = self._kept_gain()
+        shown, recommendable = self._masks(kept)
+        in_plain = len(space.plain) * (len(units) + test_units)
+        in_grid = (len(space.settings) - len(space.plain)) * (len(units) + test_units) + config.stratified * test_units
+        allowed = cells_allowed(len(space.plain), len(units), test_units) if config.search else in_grid
+        quiet = not PartialState().is_main_process
+        with tqdm(total=allowed * budget, desc="Searching", unit=" samples", disable=quiet) as progress:
+            trials = Trials(config, self.drawn, budget, self.source, score, progress)
+            known = self._plain_values()
+
+            def measure(cells: Sequence[tuple[int, int]]) -> NDArray:
+                """A unit without a verdict counts as no different from the temperatures alone."""
+                found = trials.figures([Cell(space.settings[setting], *units[unit]) for setting, unit in cells])
+                pairs = zip(found, cells, strict=True)
+                return np.array([self._values(own) if own else known[:, unit].mean(axis=0) for own, (_, unit) in pairs])
+
+            evidence = Evidence(space, known, measure, allowed)
+            finals = Finals(space, trials, self.design, plain.test, plain.axes, plain.scoring == "verifier")
+            if config.search:
+                choice = search(evidence, shown, recommendable, config.min_precision, test_units)
+            else:
+                evidence.add(range(len(space.settings)))
+                choice = choose(evidence, shown, recommendable, config.min_precision)
+                finals.add(range(len(space.settings)))
+            choice = self._unless_junk(choice, evidence, finals)
+            result = self._on_test(choice, evidence, finals, kept)
+            result.cost = 1 + (allowed - evidence.cells_left + finals.spent) / in_plain
+            progress.total = progress.n
+        if choice.winner is None or result.winner is None:
+            return result, None
+        return result, Winner(result.winner.settings, trials.provenance(space.settings[choice.winner]))
+
+    def _values(self, figures: Figures) -> list[float]:
+        """In the order FLOORED, PRECISION, RECALL."""
+        good, wide = self.plain.axes
+        scale = self.design.budget if self.plain.axes == BY_VARIETY else 1
+        return [figures.get("precision", figures[good]), figures[good], figures[wide] / scale]
+
+    def _plain_values(self) -> NDArray:
+        split = self.plain.selection
+        rows = [
+            [self._values(table[p.id].figures) for table in blocks for p in split.prompts] for blocks in split.scores
+        ]
+        return np.array(rows)
+
+    def _kept_gain(self) -> KeptGain | None:
+        """A floor takes the place of this test."""
+        models, held_out = self.source, held_out_of(self.plain.selection.prompts[:MOST_HELD_OUT_PROMPTS])
+        if self.config.min_precision or not (isinstance(models, Models) and held_out and len(models.variants) > 1):
+            return None
+        losses = {each: models.loss(each, held_out, self.drawn) for each in models.variants}
+        start = models.start_loss(held_out, self.drawn)
+        most = most_loss(start, losses[Variant()])
+        rows = [ModelLoss(**each._asdict(), loss=loss, keeps_gain=loss <= most + 1e-9) for each, loss in losses.items()]
+        return KeptGain(kind=held_out.kind, start=start, most=most, models=rows)
+
+    def _masks(self, kept: KeptGain | None) -> tuple[NDArray, NDArray]:
+        """The settings that are worth showing, and those that may be recommended."""
+        safe = {Variant(row.checkpoint, row.blend) for row in kept.models if row.keeps_gain} if kept else {Variant()}
+        recommendable = np.array([bool(self.config.min_precision) or s.variant in safe for s in self.space.settings])
+        return recommendable if kept and self.config.search else np.ones_like(recommendable), recommendable
+
+    def _unless_junk(self, choice: Choice, evidence: Evidence, finals: Finals) -> Choice:
+        """The winner must pass the checks that a temperature would."""
+        if (winner := choice.winner) is None:
+            return choice
+        finals.add([winner])
+        own, junk_can_hit = evidence.values[winner], self.plain.scoring in ("texts", "prompts")
+        samples, floored = evidence.units * self.design.budget, own[:, FLOORED].mean(keepdims=True)
+        selection = Measured(own[:, [PRECISION]], own[:, [RECALL]], samples, self.plain.axes, floored)
+        temperature = [self.space.settings[winner].temperature]
+        advice = recommend(temperature, selection, finals.measured([winner]), self.config.min_precision, junk_can_hit)
+        return replace(choice, winner=None) if advice.place is None else choice
+
+    def _on_test(self, choice: Choice, evidence: Evidence, finals: Finals, kept: KeptGain | None) -> Search:
+        """In order of importance, for as long as the cells last."""
+        space, winner, is_grid = self.space, choice.winner, not self.config.search
+        most_precise = int(evidence.values[space.plain, :, FLOORED].mean(axis=1).argmax())
+        reference = most_precise if choice.reference is None else choice.reference
+        trial = partial(finals.trial, against=reference)
+
+        def affords(setting: int | None) -> bool:
+            return setting is not None and (
+                setting in finals.scores or evidence.cells_left >= finals.spent + finals.units
+            )
+
+        finals.add(choice.alone.values())
+        stratified = self._stratified(self.plain.recommended if winner is None else winner, finals)
+        matched = None
+        if winner is not None and choice.reference is not None:
+            for cooler in filter(affords, self._cooler(winner, reference, evidence)):
+                finals.add([cooler])
+                if matched := finals.matched(winner, reference):
+                    break
+            matched = matched or finals.matched(winner, reference)
+        barred = choice.barred if affords(choice.barred) else None
+        finals.add([] if barred is None else [barred])
+        pulled = dict(zip(LEVERS, space.levers[winner or 0].tolist(), strict=True))
+        by_family = evidence.values[:, :, RECALL].mean(axis=1).reshape(-1, len(space.plain))
+        return Search(
+            by_variety=self.plain.axes == BY_VARIETY,
+            num_settings=len(space.settings),
+            cost=math.nan,
+            best_temperature=trial(reference),
+            meets_floor=choice.reference is not None,
+            winner=None if winner is None else trial(winner),
+            matched=matched,
+            levers=[Lever(name=name, alone=trial(at), recommended=pulled[name]) for name, at in choice.alone.items()],
+            stratified=stratified,
+            not_recommended=None if barred is None else trial(barred),
+            kept_gain=kept,
+            grid=[*map(trial, range(len(space.settings) * is_grid))],
+            best_of_grid=[at * len(space.plain) + int(row.argmax()) for at, row in enumerate(by_family) if is_grid],
+        )
+
+    def _cooler(self, winner: int, reference: int, evidence: Evidence) -> Iterator[int]:
+        """From the warmest that is believed to be as precise as the reference."""
+        believed, cooler = evidence.belief().mean[:, PRECISION], self.space.cooler_than(winner)
+        reaching = [each for each in cooler if believed[each] >= believed[reference] or each == cooler[-1]]
+        return iter(reaching)
+
+    def _stratified(self, setting: int | None, finals: Finals) -> Trial | None:
+        wanted = (
+            (self.config.search or self.config.stratified) and not self.config.server_url and self.design.budget > 1
+        )
+        if setting is None or not (wanted and self.space.settings[setting].temperature):
+            return None
+        return finals.trial(setting, setting, stratified=finals.measure([setting], stratified=True)[0])
