@@ -8,15 +8,19 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from trl_coverage import sample, share_prefixes
+from trl_coverage.cli.main import main
+from trl_coverage.core.start_model import START_RECORD, StartModel
 from trl_coverage.sampling.saved_model import LoadingKeys, SavedModel
 from trl_coverage.studies.calibration.temperature import token_slopes
 
 from .support import preferences, supervised
+from .support.collapsed import cure_keys, save_run
 from .support.commands import history, run
 from .support.data import completions, pairs
-from .support.models import ARCHITECTURES, make_architecture, make_model
+from .support.models import ARCHITECTURES, make_architecture, make_model, save_trained_adapter
 from .support.sampling import PROMPTS, TOKENIZER, assert_fits, drawn, next_logits
 from .support.sharing import assert_sharing_changes_nothing, sft_on, tokens_run
+from .support.sweeps import sweep
 from .support.training import assert_same_steps, dpo, gradients_of, logged, relative_error, sft
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -92,7 +96,8 @@ def test_the_temperature_fit_equals_the_cpus():
 
 
 @pytest.mark.parametrize("model_type", ARCHITECTURES)
-def test_sharing_in_bf16_is_as_near_to_float32_as_the_padded_path(model_type):
+def test_sharing_in_bf16_is_as_near_to_float32_as_the_padded_path(monkeypatch, model_type):
+    monkeypatch.setattr("trl_coverage.prefixes.attention.MOST_MERGED_ON_GPU", 1)  # as a large tree would be
     model = make_architecture(model_type)
     exact = gradients_of(sft_on(model, use_cpu=False)())
     padded, shared = (sft_on(model, use_cpu=False, bf16=True, activation_checkpointing=True)() for _ in range(2))
@@ -127,3 +132,24 @@ def test_a_study_takes_the_models_own_dtype():
     TOKENIZER.save_pretrained("half")
     loaded = SavedModel("half", LoadingKeys()).loaded
     assert (loaded.dtype, loaded.device.type) == (torch.bfloat16, "cuda")
+
+
+@pytest.mark.parametrize("adapted", [False, True])
+def test_a_blend_is_searched_on_the_gpu_and_exported_as_it_was_measured(adapted):
+    save_run()
+    if adapted:  # so that two models are merged
+        run_folder = save_trained_adapter("run", "adapter", r=1, lora_alpha=1e-6)
+        START_RECORD.write(Path(run_folder), StartModel.named("start", None))
+    keys = cure_keys(dtype="bfloat16", model_name_or_path="adapter" if adapted else "run")
+    found = sweep(**keys, search=True)
+    assert found["recommended_settings"]["blend"] == 0.5 and main(["export", "out", "--output_dir", "exported"]) == 0
+    cuts = {name: found["recommended_settings"][name] for name in ("top_p", "min_p")}
+    keys |= {"model_name_or_path": "exported", "output_dir": "again", **cuts}
+    again = sweep(**keys, temperatures=[found["recommended_settings"]["temperature"]])
+    assert again["points"][0]["figures"]["recall"] == found["search"]["winner"]["figures"]["recall"]
+
+
+def test_stratified_samples_and_top_p_are_those_of_the_cpu():
+    model, options = make_model(), {"num_samples": 12, "max_new_tokens": 4, "stratified": True, "top_p": 0.8}
+    expected = drawn(sample(model, TOKENIZER, PROMPTS, **options))
+    assert drawn(sample(model.cuda(), TOKENIZER, PROMPTS, **options)) == expected

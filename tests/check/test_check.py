@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -27,6 +28,11 @@ def test_no_loss_could_pass_for_nll():
     for loss in OBJECTIVES.keys() - {"nll"}:
         other = gradients.gradient(loss, gradients.Mode("cpu"))
         assert ((other - plain) ** 2).sum() ** 0.5 > gradients.ALLOWED["bfloat16"] * (other**2).sum() ** 0.5, loss
+
+
+def test_a_gradient_that_fell_back_to_padding_does_not_pass_as_shared(monkeypatch):
+    monkeypatch.setattr("trl_coverage.prefixes.sharing.obstacle_to_sharing", lambda _: "it is so")
+    assert np.isnan(gradients.gradient("nll", gradients.Mode("cpu", shared=True))).all()
 
 
 def test_a_wrong_sampler_fails_the_command(monkeypatch, capsys):

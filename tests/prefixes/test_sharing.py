@@ -4,8 +4,8 @@ import copy
 
 import pytest
 import torch
-from peft import PromptTuningConfig
-from transformers import AutoModelForCausalLM
+from peft import LilyConfig, PromptTuningConfig
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from tests.support.data import pairs
 from tests.support.models import ARCHITECTURES, QUIET, lora, make_architecture, make_model, save_tiny_model
@@ -48,6 +48,13 @@ def test_eager_attention_gets_an_additive_mask(model_type, options):
 def test_stock_sft_set_ups(model_type, settings):
     model = make_architecture(model_type)
     assert assert_sharing_changes_nothing(sft_on(model, **settings), 0.03 if "bf16" in settings else 1e-4) < 1
+
+
+def test_the_language_model_of_a_vision_model_shares_on_text():
+    text = make_architecture("gemma3_text").config
+    vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model("gemma3", text_config=text, vision_config=vision))
+    assert assert_sharing_changes_nothing(sft_on(model)) < 0.7
 
 
 def test_a_tree_of_many_tiles():
@@ -97,6 +104,7 @@ def test_stock_dpo_set_ups_over_two_epochs(tiny, settings):
         ("mixtral", {"num_local_experts": 4}, {}, "auxiliary loss"),
         ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}, {}, "rotary"),
         ("llama", {}, {"peft_config": PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)}, "adapter"),
+        ("llama", {}, {"peft_config": LilyConfig(task_type="CAUSAL_LM", r=2, target_modules=["q_proj"])}, "adapter"),
         ("llama", {}, {"neftune_noise_alpha": 5.0}, "NEFTune"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -10,10 +10,17 @@ from peft import PeftModel, get_peft_model_state_dict
 from transformers import AutoModelForCausalLM
 
 from tests.support.collapsed import save_run
-from tests.support.models import logits, make_model, make_tokenizer, save_tiny_model, save_trained_adapter
+from tests.support.models import (
+    CHAT_TEMPLATE,
+    logits,
+    make_model,
+    make_tokenizer,
+    save_tiny_model,
+    save_trained_adapter,
+)
 from tests.support.sampling import next_logits
 from trl_coverage.errors import SetupError
-from trl_coverage.sampling.likelihood import log_likelihoods
+from trl_coverage.sampling.likelihood import answer_tokens, log_likelihoods
 from trl_coverage.sampling.local.sampler import LocalSampler
 from trl_coverage.sampling.merging import merged
 from trl_coverage.sampling.prompting import as_prompts
@@ -83,7 +90,7 @@ def test_added_tokens_keep_their_embeddings(tiny):
 
 
 def test_another_architecture_cannot_blend(tiny):
-    with pytest.raises(SetupError, match="cannot blend"):
+    with pytest.raises(SetupError, match="another shape"):
         varied(save_tiny_model("run", intermediate_size=32), tiny, blend=0.5).load()
 
 
@@ -135,3 +142,9 @@ def test_likelihoods_equal_plain_passes_with_the_end_token():
             ids, known = tokenizer(start + answer)["input_ids"], len(tokenizer(start)["input_ids"])
             each = [next_logits(model, ids[:end]).log_softmax(0)[ids[end]].item() for end in range(known, len(ids))]
             assert (logprob, length) == (pytest.approx(sum(each), abs=1e-4), len(each))
+
+
+def test_a_reply_is_scored_behind_what_its_template_puts_before_it():
+    tokenizer = make_tokenizer(CHAT_TEMPLATE.replace("{% generation %}", "{% generation %}hm:"))
+    (prompt,) = as_prompts([[{"role": "user", "content": "ab"}]])
+    assert tokenizer.decode(answer_tokens(tokenizer, prompt, "s", markup=True)) == "hm:s"

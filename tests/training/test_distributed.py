@@ -135,7 +135,7 @@ def alone(recipes, tmp_path_factory):
 
 
 @pytest.fixture(scope="module", params=BACKENDS)
-def together(request, recipes, tmp_path_factory):
+def together(request, recipes, tiny, tmp_path_factory):
     backend, folder = request.param, tmp_path_factory.mktemp(request.param)
     variants = [(name, name, []) for name in recipes] + [
         ("truncr", "adam", ["--optim", "adamw_torch"]),
@@ -144,6 +144,7 @@ def together(request, recipes, tmp_path_factory):
         ("epochs", "epochs_resumed", ["--resume_from_checkpoint", "epochs/checkpoint-3"]),
         ("truncr", "diverged", ["--learning_rate", "1e38", "--save_steps", "1"]),
         ("adapter", "unmeasured", ["--coverage_eval", "false", "--save_strategy", "steps", "--save_steps", "2"]),
+        ("one_batch", "own_reference", ["--ref_model_name_or_path", tiny, "--max_steps", "1"]),
         ("cal_dpo", "stopped", ["--drift_threshold", "1e9", "--drift_stop", "--report_to", "none"]),
     ]
     if backend.startswith("zero"):

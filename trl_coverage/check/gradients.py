@@ -1,5 +1,6 @@
 """Each loss's gradient on the device, against the padded path in float32 on the CPU."""
 
+import re
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from importlib.util import find_spec
@@ -22,7 +23,8 @@ from .trainers import OUR_DPO, OUR_SFT, silence, trained
 from .types import Finding
 
 FOUR_BITS = "c_div, with LoRA on 4-bit weights"
-LOSSES = [*OBJECTIVES, *MARGIN_LOSSES]
+LARGE_TREES = ["nll, on a large tree", "cal_dpo, on a large tree"]  # which a GPU attends to in another way
+LOSSES = [*OBJECTIVES, *MARGIN_LOSSES, *LARGE_TREES]
 ALLOWED = {"float32": 1e-3, "float16": 0.02, "bfloat16": 0.08}
 STEPS = 2  # the second has the first one's state. In float16 the loss scale needs more to settle
 FLOAT16_STEPS = 14
@@ -55,8 +57,9 @@ class _LastGradient(TrainerCallback):
         self.flat = torch.cat([p.grad.flatten().float().cpu() for p in model.parameters() if p.grad is not None])
 
 
-def gradient(loss: str, mode: Mode) -> NDArray:
-    """Of one batch, which is trained on again and again at a rate of zero."""
+def gradient(case: str, mode: Mode) -> NDArray:
+    """Of one batch, which is trained on again and again at a rate of zero. NaN if it should be shared and is not."""
+    loss, scale = case.partition(",")[0], 16 if case in LARGE_TREES else 1
     writer, last = Writer(TINY.vocab_size), _LastGradient()
     parts: dict[str, Any] = {"model": random_model(TINY, torch.float32, "cpu"), "callbacks": [last]}
     parts["processing_class"] = word_tokenizer(TINY.vocab_size)
@@ -70,17 +73,17 @@ def gradient(loss: str, mode: Mode) -> NDArray:
         "learning_rate": 0.0,
         "max_grad_norm": 1e9,  # clipping is what takes float16's loss scale out
     }
-    if loss in MARGIN_LOSSES:
-        parts["ref_model"] = random_model(TINY._replace(initializer_range=0.09), torch.float32, "cpu")
-        trained(OUR_DPO, writer.pairs(12, 20, 10), parts, settings | {"loss_type": [loss], "drift_steps": 0})
-        return last.flat.numpy()
     with TemporaryDirectory() as folder:
-        if loss == FOUR_BITS:
+        if case == FOUR_BITS:
             parts |= _in_four_bits(parts["model"], folder, mode)
-            loss, settings["model_init_kwargs"] = "c_div", {"use_kernels": False}  # they would come from the Hub
-        window = {"trunc_window": 12} if "trunc" in loss else {}
-        trained(OUR_SFT, writer.answers(3, 4, 20, 10), parts, settings | window | {"loss_type": loss})
-    return last.flat.numpy()
+            settings["model_init_kwargs"] = {"use_kernels": False}  # they would come from the Hub
+        if loss in MARGIN_LOSSES:
+            parts["ref_model"] = random_model(TINY._replace(initializer_range=0.09), torch.float32, "cpu")
+            kind, rows, own = OUR_DPO, writer.pairs(12, 10 * scale, 5 * scale), {"loss_type": [loss], "drift_steps": 0}
+        else:
+            kind, rows, own = OUR_SFT, writer.answers(3, 4, 20 * scale, 10 * scale), {"loss_type": loss}
+        _, printed = trained(kind, rows, parts, settings | own | ({"trunc_window": 12} if "trunc" in loss else {}))
+    return last.flat.numpy() * (np.nan if re.search("Prefix sharing is (off|skipped)", printed) else 1)
 
 
 def _in_four_bits(model: Any, folder: str, mode: Mode) -> dict[str, Any]:

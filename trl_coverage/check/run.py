@@ -55,7 +55,7 @@ def check(device: str, folder: Path) -> Path:
         try:
             say(table_row(race(track, job).cells()))
         except torch.OutOfMemoryError:
-            say(table_row([job, "does not fit this card", *[""] * (len(SPEED_HEADER) - 2)]))
+            say(table_row([job, "one side ran out of memory", *[""] * (len(SPEED_HEADER) - 2)]))
         gc.collect()
     say(f"\n{failed or 'No'} checks failed. It took {time.monotonic() - began:.0f} seconds.")
     if failed:

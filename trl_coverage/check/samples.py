@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import torch
 from transformers import PreTrainedModel
 
+from trl_coverage.prefixes.attention import MOST_MERGED_ON_GPU
 from trl_coverage.prefixes.comparison import disagreement
-from trl_coverage.sampling.local.room import free_bytes
+from trl_coverage.sampling.local.room import SHARE_OF_FREE_MEMORY, free_bytes
 from trl_coverage.sampling.sample import sample
 from trl_coverage.sampling.types import Sample
 
@@ -15,12 +16,13 @@ from .types import Finding
 
 ALLOWED = {torch.float32: 1e-4, torch.float16: 0.01, torch.bfloat16: 0.05}  # nats a token
 LARGE_CARD = 70e9  # bytes
+FOR_A_PASS = 0.1  # of the free memory
 
 
 def check_samples(device: str) -> Iterator[Finding]:
     writer, tokenizer = Writer(TINY.vocab_size), word_tokenizer(TINY.vocab_size)
-    examples = writer.text(40, 0)
-    prompts = [examples * (at % 2) + writer.text(12) for at in range(6)]
+    examples = writer.text(MOST_MERGED_ON_GPU + 50 if device == "cuda" else 40, 0)
+    prompts = [examples * (at > 1) + writer.text(12) for at in range(6)]
     for window, how in [(None, "in place"), (8, "with a sliding window")]:
         exact = random_model(TINY, torch.float32, "cpu", window)
         for dtype, allowed in ALLOWED.items():
@@ -47,7 +49,7 @@ def check_large_model(device: str) -> Iterator[Finding]:
     if device == "cpu" or free_bytes(torch.device(device)) < LARGE_CARD:
         return
     model, writer = random_model(SEVEN_BILLION, torch.bfloat16, device), Writer(SEVEN_BILLION.vocab_size)
-    card = torch.cuda.get_device_properties().total_memory
+    allowed = torch.cuda.memory_allocated() + (SHARE_OF_FREE_MEMORY + FOR_A_PASS) * free_bytes(model.device)
     for prompts, each in [(8, 16), (64, 1)]:
         torch.cuda.reset_peak_memory_stats()
         failures = torch.cuda.memory_stats()["num_ooms"]
@@ -55,5 +57,5 @@ def check_large_model(device: str) -> Iterator[Finding]:
             model, word_tokenizer(writer.vocabulary), [writer.text(2000, 0) for _ in range(prompts)], num_samples=each
         )
         job = f"7B model, {prompts} prompts of 2,000 tokens, {each} samples each"
-        yield Finding(f"{job}: peak GB", torch.cuda.max_memory_allocated() / 1e9, card / 1e9)
+        yield Finding(f"{job}: peak GB", torch.cuda.max_memory_allocated() / 1e9, allowed / 1e9)
         yield Finding(f"{job}: times out of memory", torch.cuda.memory_stats()["num_ooms"] - failures, 0)

@@ -41,11 +41,11 @@ def silence() -> None:
     transformers.logging.disable_progress_bar()
 
 
-def trained(kind: Kind, rows: list[Row], parts: dict[str, Any], settings: dict[str, Any]) -> Trainer:
-    """`parts` go to the trainer, and `settings` to its config."""
-    with redirect_stdout(io.StringIO()):
+def trained(kind: Kind, rows: list[Row], parts: dict[str, Any], settings: dict[str, Any]) -> tuple[Trainer, str]:
+    """With what it printed. `parts` go to the trainer, and `settings` to its config."""
+    with redirect_stdout(io.StringIO()) as printed:
         args = kind.config(gettempdir(), **_QUIET | settings)
         trainer = kind.trainer(args=args, train_dataset=Dataset.from_list(rows), **parts)
         trainer.remove_callback(PrinterCallback)
         trainer.train()
-    return trainer
+    return trainer, printed.getvalue()

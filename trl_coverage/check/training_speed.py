@@ -66,7 +66,9 @@ def race_sft(
 def _trainer(track: Track, rows: list[Row], tokenizer: PreTrainedTokenizerBase, kind: Kind, **settings: Any) -> Trainer:
     """One step sets everything up, and the timed ones go on from there."""
     parts = {"model": copy.deepcopy(track.model), "processing_class": tokenizer, "peft_config": lora()}
-    trainer = trained(kind, rows, parts, {"use_cpu": not track.on_gpu, "bf16": track.on_gpu, "max_steps": 1} | settings)
+    settings |= {"use_cpu": not track.on_gpu, "bf16": track.on_gpu, "max_steps": 1}
+    # TRL's own padding to a multiple of 128 is for cuDNN's sake, and would only slow it here.
+    trainer, _ = trained(kind, rows, parts, settings | {"pad_to_multiple_of": None})
     trainer.is_in_train = True
     return trainer
 
@@ -91,15 +93,10 @@ def _first_batches(trainer: Trainer, turns: int) -> list[Call]:
 
 
 def _sorted_batches(trainer: Any, turns: int, length: Callable[[dict[str, list[int]]], int]) -> list[Call]:
-    """From a perfect sort by length, spread evenly over it: the most that length grouping can give.
-
-    TRL pads to a multiple of 128 for cuDNN's sake, which is off here.
-    """
-    collate = copy.copy(trainer.data_collator)
-    collate.pad_to_multiple_of = None
+    """From a perfect sort by length, spread evenly over it: the most that length grouping can give."""
     rows, size = sorted(trainer.train_dataset, key=length), trainer.args.per_device_train_batch_size
     starts = [len(rows) // 2, *(int((turn + 0.5) / turns * (len(rows) - size)) for turn in range(turns))]
-    return [collate(rows[start : start + size]) for start in starts]
+    return [trainer.data_collator(rows[start : start + size]) for start in starts]
 
 
 def _operations(track: Track, batches: Sequence[Call], passes: int) -> float:

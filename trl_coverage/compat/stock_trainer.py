@@ -1,7 +1,7 @@
 """A stock trainer's signature, methods and model card."""
 
 import inspect
-from contextlib import ContextDecorator
+from collections.abc import Callable
 from pathlib import Path
 
 from .arguments import writing_to
@@ -16,7 +16,7 @@ def by_name(stock_trainer: type, positional: tuple[object, ...]) -> Call:
     return dict(zip(names[names.index("args") + 1 :][: len(positional)], positional, strict=True))
 
 
-def wrap_method(trainer: Trainer, name: str, around: ContextDecorator) -> None:
+def wrap_method(trainer: Trainer, name: str, around: Callable[[Callable], Callable]) -> None:
     """For good, and on this trainer alone: its class is the user's, so there is nothing to override."""
     setattr(trainer, name, around(getattr(trainer, name)))
 

@@ -84,6 +84,13 @@ def underlying(model: PreTrainedModel | PeftModel) -> PreTrainedModel:
     return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
+def works_on_sequences(adapter: PeftConfig) -> bool:
+    """Such an adapter is no change of weights: it adds tokens, or turns itself on partway."""
+    return bool(
+        adapter.is_prompt_learning or adapter.is_adaption_prompt or getattr(adapter, "alora_invocation_tokens", None)
+    )
+
+
 def trains_base_biases(model: Module) -> bool:
     """With LoRA's `bias` on, turning the adapter off no longer gives the model that training started from."""
     return any(getattr(adapter, "bias", "none") != "none" for adapter in getattr(model, "peft_config", {}).values())
@@ -92,3 +99,9 @@ def trains_base_biases(model: Module) -> bool:
 def has_length_dependent_positions(config: PreTrainedConfig) -> bool:
     """These kinds of rotary embedding change with the longest row of a batch."""
     return any(kind in str(getattr(config, "rope_parameters", None)) for kind in ("dynamic", "longrope"))
+
+
+def layer_configs(config: PreTrainedConfig) -> list[PreTrainedConfig]:
+    """Where layers differ in a setting, as Gemma 4's do, reading it from the whole model's config raises."""
+    text = config.get_text_config()
+    return [*text.per_layer_config] if getattr(text, "num_hidden_layers", None) else [text]

@@ -42,7 +42,12 @@ class ChainAttention:
         """On [1, heads, N, D]."""
         index, query_starts, key_starts = (each.to(query.device) for each in (self._keys, *self._starts))
         queries, keys, values = (each.squeeze(0).transpose(0, 1) for each in (query, key, value))
-        sequences = queries, keys.index_select(0, index), values.index_select(0, index), query_starts, key_starts
+        sequences = queries, _gathered(keys, index), _gathered(values, index), query_starts, key_starts
         attended = varlen_attn(*sequences, *self._longest, scale=scale, window_size=CAUSAL)
         assert isinstance(attended, Tensor)
         return attended.transpose(0, 1)[None]
+
+
+def _gathered(states: Tensor, index: Tensor) -> Tensor:
+    """A prompt's gradient is a sum over all its chains, which 16 bits would round at every term."""
+    return (states.float() if states.requires_grad else states).index_select(0, index).to(states.dtype)

@@ -1,8 +1,9 @@
 """Giving prefix sharing to a trainer."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
+from typing import TypeVar
 from weakref import WeakSet
 
 import trl
@@ -13,6 +14,7 @@ from trl_coverage.compat.dpo_trainer import supply_reference
 from trl_coverage.compat.model_internals import attention_of
 from trl_coverage.compat.stock_trainer import wrap_method
 from trl_coverage.compat.trainers import DPOTrainer, SFTTrainer
+from trl_coverage.compat.types import Call
 from trl_coverage.errors import SetupError
 
 from .comparison import disagreement
@@ -20,6 +22,7 @@ from .forward import on_prefix_trees
 from .references import ReferenceMemory
 from .support import obstacle_to_sharing
 
+T = TypeVar("T")
 _already_sharing = WeakSet[object]()
 
 
@@ -36,7 +39,7 @@ def share_prefixes(trainer: trl.SFTTrainer | trl.DPOTrainer) -> None:
     sharing = _Sharing(trainer)
     wrap_method(trainer, "compute_loss", sharing.hooked())
     if isinstance(trainer, DPOTrainer):
-        wrap_method(trainer, "compute_ref_log_probs", sharing.hooked())
+        wrap_method(trainer, "compute_ref_log_probs", sharing.for_one_model)
         memory = ReferenceMemory(trainer)
         supply_reference(trainer, lambda batch: memory.log_probs(batch) if sharing.is_on_for_all else None)
 
@@ -48,7 +51,7 @@ class _Sharing:
         self.trainer, self.is_on_for_all = trainer, False
         self._told: set[str] = set()
         self._is_hooked = False
-        self._unwrapped = lru_cache(2)(trainer.accelerator.unwrap_model)  # it walks every module
+        self._unwrapped = lru_cache(3)(trainer.accelerator.unwrap_model)  # it walks every module
         self._compared: dict[tuple[int, str], str | None] = {}
 
     def tell(self, message: str) -> None:
@@ -56,7 +59,7 @@ class _Sharing:
             self._told.add(message)
             print(message, flush=True)
 
-    def models(self) -> list[Module]:
+    def models(self, only: Module | None) -> list[Module]:
         """Those that can share."""
         trainer, self.is_on_for_all = self.trainer, False
         if obstacle := _obstacle_in_settings(trainer):
@@ -65,6 +68,8 @@ class _Sharing:
         reference = getattr(trainer, "ref_model", None)  # the policy itself, while a probe scores that
         roles = {"": trainer.model, " for the reference": None if reference is trainer.model else reference}
         models = {role: each for role, each in roles.items() if each is not None}
+        if only is not None:  # while references are precomputed, a sharded policy cannot run yet
+            models = {role: only for role, each in models.items() if self._unwrapped(each) is self._unwrapped(only)}
         obstacles = {role: self._obstacle_in(model) for role, model in models.items()}
         for role, obstacle in obstacles.items():
             self.tell(f"Prefix sharing is off{role}: {obstacle}." if obstacle else f"Prefix sharing is on{role}.")
@@ -81,11 +86,18 @@ class _Sharing:
             self._compared[key] = next(filter(None, found), None)
         return self._compared[key]
 
+    def for_one_model(self, method: Callable[[Module, Call], T]) -> Callable[[Module, Call], T]:
+        def shared(model: Module, inputs: Call) -> T:
+            with self.hooked(model):
+                return method(model, inputs)
+
+        return shared
+
     @contextmanager
-    def hooked(self) -> Iterator[None]:
+    def hooked(self, only: Module | None = None) -> Iterator[None]:
         with ExitStack() as hooks:
             if not self._is_hooked:
-                for model in self.models():
+                for model in self.models(only):
                     hooks.enter_context(on_prefix_trees(model, self.tell))
                 self._is_hooked = True
                 hooks.callback(setattr, self, "_is_hooked", False)

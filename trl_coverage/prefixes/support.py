@@ -7,10 +7,12 @@ from torch.nn import Module
 from transformers import PreTrainedConfig
 
 from trl_coverage.compat.model_internals import attention_of
-from trl_coverage.core.models import has_length_dependent_positions, underlying
+from trl_coverage.core.models import has_length_dependent_positions, layer_configs, underlying, works_on_sequences
 
 # Windows, chunks and scales that go by a token's place in its row.
 _COUNTS_PLACES = re.compile(r"(window_size|chunk_size|floor_scale|index_topk\w*|local_attention)$")
+_MIXES_NEIGHBOURS = re.compile("conv|linear|mamba|recurrent|hybrid")
+_MIXING_ADAPTERS = ("LILY", "XLORA")  # while they are new and add nothing, no comparison could tell
 
 
 def obstacle_to_sharing(model: Module) -> str | None:
@@ -23,19 +25,18 @@ def obstacle_to_sharing(model: Module) -> str | None:
         return f"`{attention_of(config)}` takes no tree mask (`sdpa` does)"
     if getattr(config, "use_bidirectional_attention", False) or not getattr(config, "is_causal", True):
         return "its attention is not causal"
+    if any(map(_MIXES_NEIGHBOURS.search, getattr(config, "layer_types", None) or ())):
+        return f"`{config.model_type}` has layers that carry each token into the next of its row"
     if has_length_dependent_positions(config):
         return "its rotary positions change with the length of the batch"
-    if any(
-        each.is_prompt_learning or each.is_adaption_prompt or getattr(each, "alora_invocation_tokens", None)
-        for each in adapters
-    ):
+    if any(works_on_sequences(each) or each.peft_type in _MIXING_ADAPTERS for each in adapters):
         return "its adapter works on whole sequences"
     return None
 
 
 def attention_window(config: PreTrainedConfig) -> int | None:
     """Whatever `layer_types` says: several architectures ignore that, and apply the window to every layer."""
-    return getattr(config.get_text_config(), "sliding_window", None) or None
+    return min(filter(None, (getattr(each, "sliding_window", None) for each in layer_configs(config))), default=None)
 
 
 def most_nodes(config: PreTrainedConfig) -> float:

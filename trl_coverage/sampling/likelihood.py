@@ -17,9 +17,14 @@ from .params import SamplingParams
 from .turns import end_of_turn_token
 from .types import Request
 
+_SAID = "(a reply)"
 
-def answer_tokens(tokenizer: PreTrainedTokenizerBase, prompt: Prompt, answer: str) -> list[int]:
-    """As they follow the prompt. Encoded alone, the answer could gain or lose a leading space."""
+
+def answer_tokens(tokenizer: PreTrainedTokenizerBase, prompt: Prompt, answer: str, markup: bool = False) -> list[int]:
+    """As they follow the prompt. Encoded alone, the answer could gain or lose a leading space.
+
+    With `markup` they begin with whatever a chat template puts before a reply, such as an empty reasoning block.
+    """
 
     def encode(text: str) -> list[int]:
         return tokenizer(text, add_special_tokens=False)["input_ids"]
@@ -27,9 +32,11 @@ def answer_tokens(tokenizer: PreTrainedTokenizerBase, prompt: Prompt, answer: st
     before = prompt.content
     if not isinstance(before, str):
         render = partial(tokenizer.apply_chat_template, tokenize=False, **prompt.template_kwargs)
-        answered = render([*before, {"role": "assistant", "content": answer}])
+        answered, marked = (render([*before, {"role": "assistant", "content": each}]) for each in (answer, _SAID))
         before = render(before, add_generation_prompt=True)
-        if gap := re.match(rf"{re.escape(before)}(\s*){re.escape(answer)}", answered):  # the template's own space
+        if markup and answered.startswith(before):
+            answer = answered[len(before) :].removesuffix(marked.partition(_SAID)[2])
+        elif gap := re.match(rf"{re.escape(before)}(\s*){re.escape(answer)}", answered):  # the template's own space
             answer = gap[1] + answer
     start, whole = encode(before), encode(before + answer)
     return whole[len(start) :] if whole[: len(start)] == start else encode(answer)
@@ -43,7 +50,7 @@ def log_likelihoods(
     for prompt, texts in answers:
         end = tokenizer.eos_token_id if isinstance(prompt.content, str) else end_of_turn_token(sampler.processor)
         ends = [each for each in (end, tokenizer.eos_token_id) if each is not None][:1]
-        scripts.append([[*answer_tokens(tokenizer, prompt, text), *ends][:most_tokens] for text in texts])
+        scripts.append([[*answer_tokens(tokenizer, prompt, text, markup=True), *ends][:most_tokens] for text in texts])
     params = SamplingParams(max(len(tokens) for own in scripts for tokens in own))
     requests = [Request(at, prompt, params, range(len(texts))) for at, (prompt, texts) in enumerate(answers)]
     done = defaultdict[int, dict[int, list[float]]](dict)

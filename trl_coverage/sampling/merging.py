@@ -8,6 +8,7 @@ from peft.tuners.lora import LoraLayer
 from peft.tuners.tuners_utils import BaseTunerLayer
 from transformers import PreTrainedModel
 
+from trl_coverage.core.models import works_on_sequences
 from trl_coverage.errors import SetupError
 
 # As a share of the logits' size, by the bytes of a weight. Beyond this a merge has changed the model.
@@ -22,11 +23,6 @@ def merges_exactly(model: PeftModel) -> bool:
     embeddings = (model.get_input_embeddings(), model.get_output_embeddings())
     untouched = all(isinstance(layer, torch.nn.Embedding | torch.nn.Linear) for layer in embeddings)
     return untouched and model.dtype == torch.float32 and not getattr(model, "is_quantized", False)
-
-
-def can_merge(adapter: PeftConfig) -> bool:
-    whole_sequences = adapter.is_prompt_learning or adapter.is_adaption_prompt
-    return not (whole_sequences or getattr(adapter, "alora_invocation_tokens", None))
 
 
 def only_adds(adapter: PeftConfig) -> bool:
@@ -49,7 +45,7 @@ def merged(model: PreTrainedModel | PeftModel) -> PreTrainedModel:
     """In its own dtype. The result is checked against the adapter's logits."""
     if not isinstance(model, PeftModel):
         return model
-    if not can_merge(model.active_peft_config):
+    if works_on_sequences(model.active_peft_config):
         raise SetupError("This kind of adapter works on whole sequences, so no merged weights can stand for it.")
     dtype, vocabulary = model.dtype, model.config.get_text_config().vocab_size
     tokens = torch.linspace(1, vocabulary - 1, 16, device=model.device).long()[None]

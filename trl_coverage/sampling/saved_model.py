@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import torch
 from accelerate import PartialState
@@ -40,6 +40,7 @@ class SavedModel:
     @as_setup_error()
     def __init__(self, name: str, keys: LoadingKeys, ranks: PartialState | None = None) -> None:
         self.keys, self.ranks, revision = keys, ranks, keys.model_revision
+        self.version_of = cache(version_of)  # it reads all the weights
         self.weights_in(name, locate_model(name, revision, keys.trust_remote_code))
         self._base_first = list(dict.fromkeys([(self.base, self.base_revision), (name, revision)]))
         self.device = ranks.device if ranks else torch.accelerator.current_accelerator(True) or torch.device("cpu")
@@ -67,8 +68,8 @@ class SavedModel:
         return next(filter(None, (recorded_format(*each) for each in reversed(self._base_first))), None)
 
     def identity(self, chat: bool) -> ModelIdentity:
-        adapter = self.adapter and version_of(self.name, self.keys.model_revision, "adapter_config.json")
-        weights = version_of(self.base, self.base_revision)
+        adapter = self.adapter and self.version_of(self.name, self.keys.model_revision, "adapter_config.json")
+        weights = self.version_of(self.base, self.base_revision)
         return ModelIdentity(weights, adapter, self.dtype, self.keys.load_in_4bit, self.end_tokens(chat))
 
     def check(self, prompts: Sequence[Prompt], max_new_tokens: int) -> None:
@@ -85,7 +86,7 @@ class SavedModel:
         keys = self.keys
         options: dict[str, object] = {"dtype": self.dtype, "attn_implementation": keys.attn_implementation}
         if on_cpu:
-            options["device_map"] = {"": "cpu"}
+            options |= {"device_map": {"": "cpu"}, "attn_implementation": None}
         elif (self.ranks and self.ranks.num_processes > 1) or self.device.type == "mps":
             options["device_map"] = {"": self.device}
         if keys.load_in_4bit:

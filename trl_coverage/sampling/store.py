@@ -47,6 +47,8 @@ class Provenance:
 
     def header(self) -> dict[str, object]:
         params = {name: value for name, value in asdict(self.params).items() if name != "temperature"}
+        if params["stratified"] is None:  # folders are named after the header, which then stays as it was
+            del params["stratified"]
         return asdict(self.identity) | params | {"prompt_format": self.prompt_format}
 
 

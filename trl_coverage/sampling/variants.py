@@ -10,14 +10,13 @@ from typing import NamedTuple
 from peft import PeftModel
 from transformers import PreTrainedModel
 
-from trl_coverage.core.model_version import version_of
-from trl_coverage.core.models import saved_adapter
+from trl_coverage.core.models import layer_configs, saved_adapter, works_on_sequences
 from trl_coverage.core.run_files import STATE_FILE, checkpoints_in, number_of
 from trl_coverage.core.storage import quick_digest_of
 from trl_coverage.data.prompts import fingerprint
 from trl_coverage.errors import SetupError, as_setup_error
 
-from .merging import blend_into, can_merge, merged, only_adds, scale_adapter
+from .merging import blend_into, merged, only_adds, scale_adapter
 from .saved_model import SavedModel, ready_to_sample
 from .shards import load_shards, shard_files, whole_weights
 from .types import ModelIdentity
@@ -62,8 +61,10 @@ class VariedModel:
             return "the model that the run started from is not known. Name it with `baseline_model`"
         if self.variant.blend == 0 and self._has_the_starts_tokens:
             return None
-        if not all(each is None or can_merge(each) for each in (self._source.adapter, self.start.adapter)):
+        if any(each and works_on_sequences(each) for each in (self._source.adapter, self.start.adapter)):
             return "this kind of adapter cannot be merged"
+        if _shape(self.start) != _shape(self.run):
+            return f"{self.start.name} is of another shape"
         if self.run.keys.load_in_4bit and not self._scales:
             return "in 4 bits, only a new LoRA adapter can be blended. Remove `load_in_4bit`"
         return None
@@ -111,7 +112,12 @@ class VariedModel:
         if not (start and start.adapter is None and source.adapter and only_adds(source.adapter)):
             return False
         ours, theirs = (source.base, source.base_revision), (start.base, start.base_revision)
-        return ours == theirs or version_of(*ours) == version_of(*theirs)
+        return ours == theirs or source.version_of(*ours) == start.version_of(*theirs)
+
+
+def _shape(model: SavedModel) -> list[object]:
+    names = ("model_type", "hidden_size", "intermediate_size", "num_hidden_layers", "num_key_value_heads")
+    return [getattr(layer, name, None) for layer in layer_configs(model.config) for name in names]
 
 
 def find_checkpoints(model: str, asked: Sequence[str]) -> list[str]:

@@ -90,6 +90,8 @@ def test_an_inexact_merge_is_measured_again(keys, capsys, loading, flags):
     again = result("exported/measured")
     assert again["comparison_key"] == swept["comparison_key"] and "in the sweep" in capsys.readouterr().out
     assert [each["temperature"] for each in again["points"]] == [swept["recommended_temperature"]]
+    exported = logits(AutoModelForCausalLM.from_pretrained("exported"))
+    assert export(base, "--overwrite_output_dir") == 0 and not Path("exported/measured/sweep.json").exists()
     if loading:  # the adapter was measured on the rounded weights, so those are the ones to merge into
         four_bits = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
         measured, unrounded = (
@@ -98,7 +100,6 @@ def test_an_inexact_merge_is_measured_again(keys, capsys, loading, flags):
             )
             for each in (four_bits, None)
         )
-        exported = logits(AutoModelForCausalLM.from_pretrained("exported"))
         assert (exported - measured).norm() < (unrounded - measured).norm() / 5
 
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from trl_coverage.compat.model_internals import attention_of
+from trl_coverage.core.models import layer_configs
 from trl_coverage.core.modes import compute_dtype
 from trl_coverage.prefixes.attention import TreeAttention, TreeMask
 from trl_coverage.prefixes.comparison import runs_on_trees
@@ -27,7 +28,8 @@ FEWEST_REUSED = 16  # tokens; fewer do not pay for giving up the causal kernel
 
 
 def takes_tree_masks(model: PreTrainedModel, longest: int) -> bool:
-    return attention_of(model.config) == "sdpa" and runs_on_trees(model, longest)
+    is_latent = getattr(model.config, "kv_lora_rank", None)  # its own cache is smaller than its keys
+    return attention_of(model.config) == "sdpa" and not is_latent and runs_on_trees(model, longest)
 
 
 class LaneReader:
@@ -35,7 +37,7 @@ class LaneReader:
 
     def __init__(self, model: PreTrainedModel, room: Room) -> None:
         self.model, self.room, self.device = model, room, model.device
-        self.layers: list[Lanes] = []
+        self.layers, self.configs = list[Lanes](), layer_configs(model.config)
         self.prompt_lengths = np.zeros(room.prompts, dtype=np.int64)
         self.latest_place, self.latest = 0, Tokens()  # the prompt that was read last
         self.lane_of = self.written = np.zeros(0, dtype=np.int64)  # for each step of the last call
@@ -106,7 +108,8 @@ class LaneReader:
         def in_layer(*states: Tensor, **options: Any) -> Tensor:
             query, key, value = states if copies == 1 else (each[:, :, :size] for each in states)
             if (layer := next(calls)) == len(self.layers):
-                kept_heads = getattr(self.model.config, "num_key_value_heads", None) or key.size(1)
+                own = self.configs[layer % len(self.configs)]
+                kept_heads = getattr(own, "num_key_value_heads", None) or key.size(1)
                 self.layers.append(Lanes(self.room, key, value, compute_dtype(value), kept_heads))
             attended = attend(self.layers[layer], query, key, value, **options).to(compute_dtype(value))
             return attended.expand(-1, -1, size * copies, -1)

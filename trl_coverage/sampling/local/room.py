@@ -1,18 +1,23 @@
 """How much the sampler may keep at once."""
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 import torch
 from transformers import PreTrainedConfig
+
+from trl_coverage.core.models import layer_configs
 
 from .rows import Start
 
 SHARE_OF_FREE_MEMORY = 0.5  # the rest is for the forward pass
 # A prompt keeps its place until its slowest sample ends, so a full batch needs more places than it has new prompts.
 SPARE_PLACES = 4
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 @dataclass(frozen=True)
@@ -28,8 +33,13 @@ class Room:
         return self.prompts * self.prompt_tokens + self.rows * self.new_tokens
 
 
-def room_for(starts: Sequence[Start], batch_size: int, most_tokens: float, shares_prompts: bool) -> Room:
-    """The largest batch that keeps at most `most_tokens`, and never less than one row."""
+def room_for(
+    starts: Sequence[Start], batch_size: int, most_tokens: float, shares_prompts: bool, copied: float = 0
+) -> Room:
+    """The largest batch that keeps at most `most_tokens`, and never less than one row.
+
+    `copied` is the share of each row's whole history that a step copies.
+    """
     rows, prompts = sum(len(each.request.sample_indices) for each in starts), len({each.prompt_ids for each in starts})
     longest = max(len(each.prompt_ids) for each in starts), max(each.request.params.max_new_tokens for each in starts)
 
@@ -38,7 +48,9 @@ def room_for(starts: Sequence[Start], batch_size: int, most_tokens: float, share
         return Room(count, min(places, count) if shares_prompts else count, *longest)
 
     rooms = map(with_rows, range(min(batch_size, rows), 1, -1))
-    return next((room for room in rooms if room.tokens <= most_tokens), with_rows(1))
+    return next(
+        (room for room in rooms if room.tokens + copied * room.rows * sum(longest) <= most_tokens), with_rows(1)
+    )
 
 
 def tokens_that_fit(config: PreTrainedConfig, dtype: torch.dtype, device: torch.device) -> float:
@@ -47,16 +59,29 @@ def tokens_that_fit(config: PreTrainedConfig, dtype: torch.dtype, device: torch.
 
 def bytes_per_token(config: PreTrainedConfig, dtype: torch.dtype) -> int:
     """Of its keys and values in all layers."""
-    config = config.get_text_config()
-    heads = getattr(config, "num_attention_heads", None) or 1
-    width = getattr(config, "head_dim", None) or getattr(config, "hidden_size", heads) // heads
-    kept_heads = getattr(config, "num_key_value_heads", None) or heads
-    return 2 * getattr(config, "num_hidden_layers", 1) * kept_heads * width * dtype.itemsize
+    return 2 * dtype.itemsize * sum(map(_key_width, layer_configs(config)))
 
 
-def free_bytes(device: torch.device) -> int:
+def copied_share(config: PreTrainedConfig) -> float:
+    """Of a token's bytes: what one layer takes for a copy of them, and for repeating its grouped heads."""
+    layers = layer_configs(config)
+    heads = getattr(layers[0], "num_attention_heads", None) or 1
+    return (1 + heads / (getattr(layers[0], "num_key_value_heads", None) or heads)) / len(layers)
+
+
+def _key_width(layer: PreTrainedConfig) -> int:
+    if rank := getattr(layer, "kv_lora_rank", None):  # latent attention keeps less
+        return rank
+    heads = getattr(layer, "num_attention_heads", None) or 1
+    width = getattr(layer, "head_dim", None) or getattr(layer, "hidden_size", heads) // heads
+    return (getattr(layer, "num_key_value_heads", None) or heads) * width
+
+
+def free_bytes(device: torch.device) -> float:
     if device.type != "cuda":
-        return psutil.virtual_memory().available
+        limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
+        in_container = int(limit) - psutil.Process().memory_info().rss if limit.isdecimal() else math.inf
+        return min(psutil.virtual_memory().available, in_container) / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     held_unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + held_unused
 

@@ -27,9 +27,10 @@ from .generate_decoder import GenerateDecoder
 from .lane_reader import LaneReader, takes_tree_masks
 from .lanes import stored_dtype
 from .pool_reader import PoolReader, has_plain_cache
-from .room import Room, room_for, tokens_that_fit
+from .room import Room, copied_share, room_for, tokens_that_fit
 from .rows import Row, Start, TokenPicker
 
+ReaderKind = type[LaneReader] | type[PoolReader] | None  # with none, `generate` keeps the cache
 BATCH_HELP = "The most samples to draw at once on each rank. By default 128 on the CPU, and 512 elsewhere."
 
 
@@ -70,7 +71,13 @@ class LocalSampler:
     def draw(self, requests: Sequence[Request], picker: TokenPicker | None = None) -> Iterator[list[Sample]]:
         """Where memory runs out, the samples under way start again in a smaller batch, and draw the same."""
         starts, share, picker = self._starts(requests), self.share, picker or TokenPicker(self.statistics)
-        starts.sort(key=lambda start: start.prompt_ids)  # neighbours then share their beginning
+        if not any(start.request.sample_indices for start in starts):
+            return
+        reader = self._reader_for(starts)
+        if reader is LaneReader:  # neighbours then share their beginning
+            starts.sort(key=lambda start: start.prompt_ids)
+        else:  # and here their length, with the longest first so that too little memory shows at once
+            starts.sort(key=lambda start: (-len(start.prompt_ids), start.prompt_ids))
         places = enumerate((start, n) for start in starts for n in start.request.sample_indices)
         waiting = (place for at, place in places if at // share.run % share.ranks == share.rank)
         under_way: dict[int, Row] = {}
@@ -82,10 +89,10 @@ class LocalSampler:
                 yield row
 
         batch_size, again = self.batch_size or default_batch_size(self.model.device), list[Row]()
-        while any(start.request.sample_indices for start in starts):
-            room, unread = self._room(starts, batch_size), iter(again)
+        while True:
+            room, unread = self._room(starts, batch_size, reader), iter(again)
             try:
-                for batch in self._decode(room, rows(unread), picker):
+                for batch in self._decode(reader, room, rows(unread), picker):
                     yield [self._marked(picker.sample_of(under_way.pop(id(row))), row.start) for row in batch]
                 return
             except torch.OutOfMemoryError:
@@ -95,18 +102,25 @@ class LocalSampler:
             under_way.clear()
             warn_once(f"The sampler ran out of memory, and goes on with {batch_size} samples at a time.")
 
-    def _room(self, starts: Sequence[Start], batch_size: int) -> Room:
-        model = self.model
-        fitting = tokens_that_fit(model.config, stored_dtype(model.dtype, model.device), model.device)
-        return room_for(starts, batch_size, math.inf if self.in_step else fitting, has_plain_cache(model))
+    def _reader_for(self, starts: Sequence[Start]) -> ReaderKind:
+        longest = max(len(each.prompt_ids) + each.request.params.max_new_tokens for each in starts)
+        if not has_plain_cache(self.model):
+            return None
+        return LaneReader if takes_tree_masks(self.model, longest) else PoolReader
 
-    def _decode(self, room: Room, rows: Iterator[Row], picker: TokenPicker) -> Iterator[list[Row]]:
+    def _room(self, starts: Sequence[Start], batch_size: int, reader: ReaderKind) -> Room:
+        config, dtype, device = self.model.config, self.model.dtype, self.model.device
+        fitting = math.inf if self.in_step else tokens_that_fit(config, stored_dtype(dtype, device), device)
+        return room_for(
+            starts, batch_size, fitting, reader is not None, 0 if reader is LaneReader else copied_share(config)
+        )
+
+    def _decode(self, reader: ReaderKind, room: Room, rows: Iterator[Row], picker: TokenPicker) -> Iterator[list[Row]]:
         model = self.model
-        if has_plain_cache(model):
-            reader = LaneReader if takes_tree_masks(model, room.prompt_tokens + room.new_tokens) else PoolReader
-            batches = BatchDecoder(reader(model, room), picker, room).run(rows)
-        else:
-            batches = GenerateDecoder(model, picker, room.rows).run(rows)
+        decoder = (
+            BatchDecoder(reader(model, room), picker, room) if reader else GenerateDecoder(model, picker, room.rows)
+        )
+        batches = decoder.run(rows)
         while True:
             # Never across a yield, after which the caller may not return.
             with in_mode(model, training=False), without_cudnn_attention():

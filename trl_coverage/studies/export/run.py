@@ -52,11 +52,14 @@ def export(options: ExportOptions) -> None:
         exact, dtype = model.dtype, getattr(torch, options.dtype) if options.dtype else model.dtype
         with output.drafting() as draft:
             write_model(source, model, dtype, draft)
-            output.remove(*output.own())
+            for earlier in (output, OutputFolder(folder / MEASURED_AGAIN, "study")):
+                earlier.remove(*earlier.own())
         del model
     print(printable(f"Wrote {_described(source)} to {folder}, in {str(dtype).removeprefix('torch.')}."))
-    if (swept := source.swept) and swept.drawn.params.stop:
-        print("Its generation config has stop strings: give `generate` the tokenizer, and vLLM each request's `stop`.")
+    if swept := source.swept:
+        print(printable(f"vLLM reads only part of its generation config, so ask for:\n  {swept.result.vllm}"))
+        if swept.drawn.params.stop:
+            print("It has stop strings, so `generate` needs `tokenizer=`.")
     if swept and (source.model.run.keys.load_in_4bit or dtype not in (exact, torch.float32)):
         _measure_again(swept, options, dtype)
     elif not swept:
@@ -93,6 +96,7 @@ def _measure_again(swept: Swept, options: ExportOptions, dtype: torch.dtype) -> 
         "prompt_format": swept.drawn.prompt_format or keys.get("prompt_format"),
         "baseline_model": NO_BASELINE,
         "reshape": False,
+        "stratified": bool(swept.drawn.params.stratified),
     }
     try:
         with chdir(record.directory):

@@ -3,6 +3,7 @@
 import shutil
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -13,6 +14,7 @@ from trl_coverage.core.prompt_format import record_format
 from trl_coverage.core.start_model import START_RECORD, start_of
 from trl_coverage.errors import SetupError
 from trl_coverage.sampling.merging import merged
+from trl_coverage.sampling.turns import turn_end
 from trl_coverage.studies.sweep.serving import SERVING_FILE, generation_config
 
 from .source import Source
@@ -50,6 +52,9 @@ def _generation_config(source: Source) -> GenerationConfig:
         config = deepcopy(run.generation_config)
         config.eos_token_id = run.end_tokens(chat=run.trained_on() == "chat")
         return config
-    config = generation_config(swept.record.settings.temperature, swept.drawn)
+    drawn = swept.drawn
+    if (drawn.prompt_format or run.trained_on()) == "chat":  # a template with no token to end a turn ends it in text
+        drawn = replace(drawn, params=replace(drawn.params, stop=(*drawn.params.stop, *turn_end(run.tokenizer).stop)))
+    config = generation_config(swept.record.settings.temperature, drawn)
     config.bos_token_id, config.pad_token_id = run.generation_config.bos_token_id, run.tokenizer.pad_token_id
     return config

@@ -58,6 +58,8 @@ def run_sweep(config: SweepConfig, analyses: Sequence[Analysis] = ANALYSES) -> d
 
         models = Models(config, notes) if config.explores and not config.server_url else None
         space = space_of(config, models, design) if config.explores and design else None
+        if config.search and len(config.decoders) == 1:
+            notes.append("No other decoder was tried, since a cut has one value. Give it several, or none.")
 
         samples = source.samples(prompts, design, needs)
         with unless_it_fails(config, notes):

@@ -46,7 +46,7 @@ def score_samples(scorer: Scorer, variety: VarietyMeter | None, design: Design, 
     left_out = len(
         {p.id for split in splits for p in split.prompts} - {p.id for p in (*selection.prompts, *test.prompts)}
     )
-    return Scores(scorer, design, selection, test, left_out, variety)
+    return Scores(scorer, design, selection, test, left_out, variety, scorer.notes())
 
 
 def scored_alike(splits: list[ScoredSplit]) -> list[ScoredSplit]:

@@ -38,7 +38,10 @@ class SearchKeys:
     checkpoints: Names = key(None, "Also try these checkpoints, by step or folder, or `all` of the run's.")
     blends: list[float] | None = key(None, "Also try weights so far along the way from the starting model, in (0, 1].")
     stratified: bool = key(False, "Draw samples that avoid each other. Ordinary servers cannot.")
-    search: bool = key(False, "Search decoders, checkpoints and blends, for the cost of three plain sweeps at most.")
+    search: bool = key(
+        False,
+        "Search decoders, checkpoints and blends. With three temperatures or more, it at most triples the samples.",
+    )
 
     @property
     def explores(self) -> bool:
@@ -52,8 +55,8 @@ class SearchKeys:
     @property
     def decoders(self) -> list[Cuts]:
         """The fixed cuts come first."""
-        if self.search and not any(self._values()):
-            return DEFAULT_CUTS
+        if self.search and all(each in ([], [off]) for each, off in zip(self._values(), _OFF, strict=True)):
+            return [self.fixed_cuts, *DEFAULT_CUTS[1:]]
         top_k, top_p, min_p = (
             each if len(each) == 1 else [None, *(value for value in each if value != off)]
             for each, off in zip(self._values(), _OFF, strict=True)

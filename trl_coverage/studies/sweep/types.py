@@ -66,6 +66,7 @@ class Scores:
     test: ScoredSplit
     left_out: int
     variety: VarietyMeter | None = None
+    notes: Sequence[str] = ()  # the scorer's, of these samples
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from trl_coverage.sampling.variants import Variant
+from trl_coverage.studies.sweep.analyses.frontier.matching import Sampled, recall_at
 from trl_coverage.studies.sweep.analyses.search.choosing import FINALISTS, cells_allowed, choose, search
 from trl_coverage.studies.sweep.analyses.search.evidence import Evidence
 from trl_coverage.studies.sweep.analyses.search.kept_gain import most_loss
@@ -76,3 +77,16 @@ def test_what_may_not_be_recommended_is_only_shown():
 @pytest.mark.parametrize(("start", "most"), [(3.0, 2.1), (1.5, 2.0), (None, 2.0)])
 def test_a_cure_may_lose_a_tenth_of_the_gain_and_nothing_where_there_was_none(start, most):
     assert most_loss(start, tuned=2.0) == pytest.approx(most)
+
+
+@pytest.mark.parametrize(("units", "by_blocks", "trials"), [(5, True, 400), (60, False, 100)])
+def test_the_matched_gains_interval_allows_for_the_noise_of_its_level(monkeypatch, units, by_blocks, trials):
+    monkeypatch.setattr("trl_coverage.core.intervals.RESAMPLES", 100)
+    rng, covered = np.random.default_rng(0), 0
+    for _ in range(trials):  # all three points lie on one line
+        figures = np.array([[0.8, 0.4, 0.6], [0.2, 0.6, 0.4]]) + rng.normal(
+            0, [[0.03, 0.03, 0.1], [0.02] * 3], (units, 2, 3)
+        )
+        found = recall_at([figures[:, :, :2], figures[:, :, 2:]], None, Sampled(by_blocks, 10_000))
+        covered += found.low <= 0 <= found.high
+    assert covered >= 0.85 * trials  # with the level held fixed it is about a half

@@ -155,6 +155,27 @@ def test_with_only_a_verifier_a_blend_needs_a_floor_and_must_meet_it():
     assert sweep(**keys, min_precision=0.25)["recommended_settings"]["blend"] == 0.25
 
 
+def test_samples_without_a_verdict_do_not_help_a_blend_to_the_floor():
+    save_run()
+    Path("judge.py").write_text(
+        "def judge(completions, prompts, **_):\n"
+        "    right = 'a' if int(prompts[0][:-2]) % 4 else 'cdefgh'\n"
+        "    return [None if each == 'b' else float(each in right) for each in completions]\n"
+    )
+    found = sweep(
+        **cure_keys(prompts=80, blends=[0.4], temperatures=[1], verifier="judge.py:judge", min_precision=0.64)
+    )
+    assert found["recommended_settings"]["blend"] == 1
+    assert found["search"]["grid"][1]["num_prompts"] < found["search"]["grid"][0]["num_prompts"]
+
+
+def test_a_neutral_cut_leaves_the_decoders_open_and_the_first_checkpoint_is_always_tried():
+    save_run(checkpoints=[1, 2, 3, 4, 5, 6])
+    search = sweep(**cure_keys(search=True, top_p=1.0, blends=[1], temperatures=[1]))["search"]
+    assert search["num_settings"] == 4 * 5
+    assert [str(each["checkpoint"])[-1] for each in search["kept_gain"]["models"][1:]] == ["1", "3", "5"]
+
+
 def test_a_lever_may_reach_a_floor_that_no_temperature_does():
     save_run(lead=0.5)
     found = sweep(**cure_keys(min_p=[0.01, 0.3], temperatures=[1, 1.5], min_precision=0.99))

@@ -9,6 +9,7 @@ from trl_coverage.scoring.base import Meanings
 from trl_coverage.scoring.variety.figures import UNSOUND
 from trl_coverage.studies.sweep.types import Scores, Sweep, TopLevelAnalysis
 
+from .cautions import cautions
 from .estimates import point_of
 from .recommendation import Measured, advise
 from .result import BY_VARIETY, Example, Frontier, Means, Point, PromptCounts, Scoring, Units
@@ -39,7 +40,7 @@ class FrontierAnalysis(TopLevelAnalysis[Frontier]):
         sweep.notes.extend([*advice.notes, *_cautions(points, advice.place, config.min_precision)])
         if scores.left_out:
             sweep.notes.append(f"The verifier gave None for {scores.left_out} prompts, which are left out.")
-        sweep.notes.extend(scorer.notes())
+        sweep.notes.extend(scores.notes)
         sweep.notes.extend([] if independent else [STRATIFIED_NOTE])
         references = sorted((prompt.id, prompt.references_key()) for prompt in design.test.prompts)
         meanings, measured = scorer.describe(design.budget), [scorer.kind, scorer.settings]
@@ -89,12 +90,6 @@ def _examples(sweep: Sweep, scores: Scores, points: list[Point]) -> Iterator[Exa
 
 
 def _cautions(points: list[Point], best: int | None, min_precision: float) -> Iterator[str]:
-    if best is None:
-        return
-    figures = points[best].figures
-    if figures[floored := "precision" if "precision" in figures else "sound"].value < min_precision:
-        yield f"On the test split, {floored} at the recommended temperature is below the floor."
-    if len(points) > 1 and best in (0, len(points) - 1) and points[best].temperature:
-        yield "The recommended temperature is at the edge of the grid. A better one may lie beyond it."
-    if (cut_off := figures.get("cut_off")) and cut_off.value > 0.1:
-        yield f"`max_new_tokens` cut off {cut_off.value:.0%} of its samples. Raise it, or set `stop`."
+    if best is not None:
+        grid = [each.temperature for each in points]
+        yield from cautions(points[best].figures, grid[best], grid, min_precision, "temperature")

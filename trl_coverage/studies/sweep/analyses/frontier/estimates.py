@@ -56,8 +56,8 @@ def estimate_of(blocks: Blocks, name: str, budget: int, independent: bool = True
     if name == "pooled_density":
         return over_units(values, 0, np.inf)
     if name == "distinct":
-        shares = values / budget
-        return (over_prompts(shares) if len(blocks) == 1 else over_blocks(shares, prompts * budget)).times(budget)
+        shares, trials = values / budget, prompts * (budget if independent else 1)
+        return (over_prompts(shares) if len(blocks) == 1 else over_blocks(shares, trials)).times(budget)
     if len(blocks) == 1:
         return over_prompts(values)
     if name.startswith(FIXED_FIGURES):  # of the references alone, so the same in every block
@@ -73,12 +73,13 @@ def estimate_of(blocks: Blocks, name: str, budget: int, independent: bool = True
     return over_blocks(values, prompts * budget) if values.any() else rate_over_blocks(values, prompts)
 
 
-def change_of(before: Blocks, after: Blocks, name: str, budget: int) -> Estimate:
+def change_of(before: Blocks, after: Blocks, name: str, budget: int, independent: bool = True) -> Estimate:
     """Paired, on the prompts that both have."""
     scale, shared = budget if name == "distinct" else 1, [each for each in after[0] if each in before[0]]
     old, new = (unit_values([{p: table[p] for p in shared} for table in side], name) for side in (before, after))
-    shares = (new - old) / scale
-    return (over_prompts(shares, -1) if len(after) == 1 else over_blocks(shares, len(shared) * budget, -1)).times(scale)
+    is_pass_at_k = name == "recall" and "pass_at_1" in figure_names(after[0])  # which one prompt passes or fails
+    shares, trials = (new - old) / scale, len(shared) * (budget if independent and not is_pass_at_k else 1)
+    return (over_prompts(shares, -1) if len(after) == 1 else over_blocks(shares, trials, -1)).times(scale)
 
 
 def pass_over_blocks(values: NDArray, prompts: int, n: int, k: int) -> Estimate:

@@ -58,14 +58,19 @@ def _read_frontiers(sweeps: list[Frontier], target: float) -> Estimate | None:
     return recall_at([_frontier(sweep, shared) for sweep in sweeps], target, Sampled(first.unit == "block", trials))
 
 
-def recall_at(frontiers: list[NDArray], target: float, sampled: Sampled) -> Estimate | None:
-    """The same, of one or two frontiers [units, 2, T]. None where one stays below `target`."""
+def recall_at(frontiers: list[NDArray], target: float | None, sampled: Sampled) -> Estimate | None:
+    """The same, of one or two frontiers [units, 2, T]. None where one stays below `target`.
+
+    With no target it is the precision of the last point, which then varies with each resample too.
+    """
+    is_fixed, target = target is not None, frontiers[-1][:, 0, -1].mean() if target is None else target
     if any(frontier[:, 0].mean(axis=0).max() < target - 1e-12 for frontier in frontiers):
         return None
     edges = np.cumsum([frontier.shape[2] for frontier in frontiers])[:-1]
 
     def statistic(mean: NDArray) -> NDArray:
-        first, *second = (each[1] @ weights_at_precision(each[0], target) for each in np.split(mean, edges, axis=1))
+        level = target if is_fixed else mean[0, -1]
+        first, *second = (each[1] @ weights_at_precision(each[0], level) for each in np.split(mean, edges, axis=1))
         return np.asarray(first - sum(second))
 
     joined, least = np.concatenate(frontiers, axis=2), 1 - len(frontiers)

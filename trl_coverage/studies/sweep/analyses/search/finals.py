@@ -10,7 +10,7 @@ from trl_coverage.scoring.base import PromptScores
 from trl_coverage.studies.sweep.analyses.frontier.estimates import change_of, estimate_of
 from trl_coverage.studies.sweep.analyses.frontier.matching import Sampled, recall_at
 from trl_coverage.studies.sweep.analyses.frontier.recommendation import Measured
-from trl_coverage.studies.sweep.analyses.frontier.result import BY_VARIETY, Axes
+from trl_coverage.studies.sweep.analyses.frontier.result import BY_VARIETY, Axes, Units
 from trl_coverage.studies.sweep.design import Design
 from trl_coverage.studies.sweep.scoring import scored_alike
 from trl_coverage.studies.sweep.settings import Settings
@@ -60,21 +60,27 @@ class Finals:
         budget, (variant, cuts, temperature) = self.design.budget, self.space.settings[setting]
         return Trial(
             settings=Settings.of(temperature, cuts, variant),
+            num_prompts=len(own[0]),
             figures={name: estimate_of(own, name, budget, independent=not stratified) for name in names},
-            change={name: change_of(other, own, name, budget) for name in self.axes},
+            change={name: change_of(other, own, name, budget, independent=not stratified) for name in self.axes},
         )
 
     def measured(self, settings: Sequence[int]) -> Measured:
         return Measured.on(self.axes, self._alike([self.scores[each] for each in settings]), self.design.budget)
 
+    def compared(self, winner: int, reference: int) -> Units:
+        family = [each for each in reversed(self.space.cooler_than(winner)) if each in self.scores]
+        split = self._alike([self.scores[each] for each in (*family, winner, reference)])
+        measured = Measured.on(self.axes, split, self.design.budget)
+        ids = list(split.blocks) if self.design.by_blocks else [prompt.id for prompt in split.prompts]
+        return Units(ids=ids, precision=measured.precision.tolist(), recall=measured.recall.tolist())
+
     def matched(self, winner: int, reference: int) -> Estimate | None:
         """None where no measured temperature makes the winner as precise as the reference."""
-        family = [each for each in reversed(self.space.cooler_than(winner)) if each in self.scores]
-        measured = self.measured([*family, winner, reference])
-        figures = np.stack([measured.precision, measured.recall], axis=1)
+        units = self.compared(winner, reference)
+        figures = np.stack([units.precision, units.recall], axis=1)
         trials = len(self.plain.prompts) * (1 if self.by_verifier else self.design.budget)
-        level = float(measured.precision[:, -1].mean())
-        gain = recall_at([figures[:, :, :-1], figures[:, :, -1:]], level, Sampled(self.design.by_blocks, trials))
+        gain = recall_at([figures[:, :, :-1], figures[:, :, -1:]], None, Sampled(self.design.by_blocks, trials))
         return gain and gain.times(self.design.budget if self.axes == BY_VARIETY else 1)
 
     def _alike(self, scores: list[Blocks]) -> ScoredSplit:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 
-import numpy as np
 from accelerate import PartialState
 from accelerate.utils import release_memory
 from transformers import PreTrainedModel
@@ -12,7 +11,6 @@ from transformers import PreTrainedModel
 from trl_coverage.errors import SetupError, as_setup_error
 from trl_coverage.sampling.likelihood import log_likelihoods
 from trl_coverage.sampling.local.sampler import LocalSampler
-from trl_coverage.sampling.prompting import in_format
 from trl_coverage.sampling.saved_model import SavedModel, SavedModelSampler
 from trl_coverage.sampling.store import Provenance
 from trl_coverage.sampling.types import ModelIdentity, Sampler
@@ -60,10 +58,7 @@ class Models:
 
     def loss(self, variant: Variant, held_out: HeldOut, drawn: Provenance) -> float:
         """Every rank must call this."""
-        answers, most = (
-            [(in_format(p, drawn.prompt_format), texts) for p, texts in held_out.answers],
-            drawn.params.max_new_tokens,
-        )
+        answers, most = held_out.answers, drawn.params.max_new_tokens
 
         def compute(places: list[int]) -> Iterator[dict[int, list[list[float]]]]:
             sampler = LocalSampler(self._weights(variant), self.run.tokenizer, self.config.batch_size)
@@ -105,4 +100,6 @@ class Models:
             notes.append("The run has no earlier checkpoint to try. `save_strategy: epoch` keeps one for each epoch.")
         if asked or len(found) <= DEFAULT_CHECKPOINTS:
             return found
-        return [found[round(at) - 1] for at in np.linspace(0, len(found) + 1, DEFAULT_CHECKPOINTS + 2)[1:-1]]
+        some = [found[len(found) * part // DEFAULT_CHECKPOINTS] for part in range(DEFAULT_CHECKPOINTS)]
+        notes.append(f"Of {len(found)} earlier checkpoints, {len(some)} were tried. `checkpoints: all` tries each.")
+        return some

@@ -2,6 +2,7 @@
 
 from trl_coverage.core.intervals import Estimate
 from trl_coverage.core.records import Record
+from trl_coverage.studies.sweep.analyses.frontier.result import Units
 from trl_coverage.studies.sweep.settings import Settings
 
 
@@ -9,6 +10,7 @@ class Trial(Record):
     """A setting on the test split."""
 
     settings: Settings
+    num_prompts: int  # those with a verdict, here and at the best temperature
     figures: dict[str, Estimate]
     change: dict[str, Estimate]  # paired, from the best temperature alone
 
@@ -37,12 +39,15 @@ class KeptGain(Record):
 
 class Search(Record):
     by_variety: bool
+    min_precision: float
+    temperatures: list[float]
     num_settings: int
     cost: float  # in samples, as a multiple of the plain sweep's, and with those
     best_temperature: Trial  # with most recall on the selection split; or most precision, if none meets the floor
     meets_floor: bool
     winner: Trial | None
     matched: Estimate | None  # the winner's gain, when cooled to the best temperature's precision
+    units: Units | None  # behind that: the winner at each temperature measured, rising, and last the best temperature
     levers: list[Lever]
     stratified: Trial | None  # its change is from the recommendation
     not_recommended: Trial | None  # better than the recommendation, but it may undo the fine-tune

@@ -16,6 +16,7 @@ from trl_coverage.core.ranks import on_first_rank
 from trl_coverage.data.prompts import Prompt
 from trl_coverage.errors import SetupError, refuse
 from trl_coverage.sampling.grid import total_problems
+from trl_coverage.sampling.prompting import in_format
 from trl_coverage.sampling.store import Provenance
 from trl_coverage.sampling.types import Sampler
 from trl_coverage.sampling.variants import Variant
@@ -109,12 +110,15 @@ class _Searcher:
         with tqdm(total=allowed * budget, desc="Searching", unit=" samples", disable=quiet) as progress:
             trials = Trials(config, self.drawn, budget, self.source, score, progress)
             known = self._plain_values()
+            unjudged = known.mean(axis=0)  # a cell without a verdict shows no gain, and does not help to meet the floor
+            unjudged[:, FLOORED] = 0
 
             def measure(cells: Sequence[tuple[int, int]]) -> NDArray:
-                """A unit without a verdict counts as no different from the temperatures alone."""
                 found = trials.figures([Cell(space.settings[setting], *units[unit]) for setting, unit in cells])
-                pairs = zip(found, cells, strict=True)
-                return np.array([self._values(own) if own else known[:, unit].mean(axis=0) for own, (_, unit) in pairs])
+                values = unjudged[[unit for _, unit in cells]]
+                for at, own in enumerate(found):
+                    values[at] = self._values(own) if own else values[at]
+                return values
 
             evidence = Evidence(space, known, measure, allowed)
             finals = Finals(space, trials, self.design, plain.test, plain.axes, plain.scoring == "verifier")
@@ -147,7 +151,8 @@ class _Searcher:
 
     def _kept_gain(self) -> KeptGain | None:
         """A floor takes the place of this test."""
-        models, held_out = self.source, held_out_of(self.plain.selection.prompts[:MOST_HELD_OUT_PROMPTS])
+        prompts = self.plain.selection.prompts[:MOST_HELD_OUT_PROMPTS]
+        models, held_out = self.source, held_out_of([in_format(each, self.drawn.prompt_format) for each in prompts])
         if self.config.min_precision or not (isinstance(models, Models) and held_out and len(models.variants) > 1):
             return None
         losses = {each: models.loss(each, held_out, self.drawn) for each in models.variants}
@@ -201,12 +206,15 @@ class _Searcher:
         by_family = evidence.values[:, :, RECALL].mean(axis=1).reshape(-1, len(space.plain))
         return Search(
             by_variety=self.plain.axes == BY_VARIETY,
+            min_precision=self.config.min_precision,
+            temperatures=[*space.temperatures],
             num_settings=len(space.settings),
             cost=math.nan,
             best_temperature=trial(reference),
             meets_floor=choice.reference is not None,
             winner=None if winner is None else trial(winner),
             matched=matched,
+            units=None if winner is None else finals.compared(winner, reference),
             levers=[Lever(name=name, alone=trial(at), recommended=pulled[name]) for name, at in choice.alone.items()],
             stratified=stratified,
             not_recommended=None if barred is None else trial(barred),

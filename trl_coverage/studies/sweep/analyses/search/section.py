@@ -5,6 +5,7 @@ from pathlib import Path
 
 from trl_coverage.report.text import figure
 from trl_coverage.report.types import Section, Table
+from trl_coverage.studies.sweep.analyses.frontier.cautions import cautions
 from trl_coverage.studies.sweep.analyses.frontier.result import BY_REFERENCES, BY_VARIETY, Axes
 
 from .kept_gain import NLL, SHARE_KEPT
@@ -42,6 +43,13 @@ def _findings(search: Search, axes: Axes) -> Iterator[str]:
         yield f"With {good} at the best temperature's level or above, it gains {gain}{nothing}."
     elif search.winner and search.meets_floor:
         yield f"At no temperature that was measured does it reach the best temperature's {good}."
+    if winner := search.winner:
+        yield from cautions(
+            winner.figures, winner.settings.temperature, search.temperatures, search.min_precision, "setting"
+        )
+    trials = [search.best_temperature, *(each.alone for each in search.levers), *filter(None, [winner]), *search.grid]
+    if unjudged := search.best_temperature.num_prompts - min(each.num_prompts for each in trials):
+        yield f"The verifier gave None for up to {unjudged} more prompts of a setting, which its figures leave out."
     if search.stratified:
         added = figure(wide, search.stratified.change[wide], "+")
         yield f"Stratified sampling would add {added}. Ordinary servers cannot do it, so it is not recommended."

@@ -36,7 +36,7 @@ class VarietyAnalysis(TopLevelAnalysis[VarietyFindings]):
         settings = [
             Setting(
                 None if t == UNKNOWN_TEMPERATURE else t,
-                estimate_of(reported, "distinct", budget),
+                estimate_of(reported, "distinct", budget, sweep.samples.are_independent),
                 float(unit_values(reported, "sound").mean()),
                 *(float(unit_values(chosen_on, name).mean()) for name in ("distinct", "sound")),
             )
@@ -107,6 +107,9 @@ def _loss(row: PromptFigures) -> tuple[float, float]:
 def _baseline_figures(baseline: Baseline, scores: Scores, at: int) -> BaselineFigures:
     assert baseline.scores is not None
     temperature, budget, before = baseline.samples.temperatures[0], scores.design.budget, baseline.scores.test.scores[0]
-    change = {name: change_of(before, scores.test.scores[at], name, budget) for name in ("distinct", "sound")}
-    figures = point_of(temperature, before, scores.scorer, budget).figures
+    independent = baseline.samples.are_independent
+    change = {
+        name: change_of(before, scores.test.scores[at], name, budget, independent) for name in ("distinct", "sound")
+    }
+    figures = point_of(temperature, before, scores.scorer, budget, independent).figures
     return BaselineFigures(model=baseline.name, temperature=temperature, figures=figures, change=change)
