@@ -26,11 +26,12 @@ from .support.training import dpo
 
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 # Set-up and benchmarks, which CI runs by other means or which take hours.
-NOT_RUN = re.compile(r"pip install|make |vllm serve|wandb |\.ci/|python (-m )?benchmarks|trl-coverage demo")
+NOT_RUN = re.compile(r"pip install|make |vllm serve|wandb |\.ci/|python (-m )?benchmarks|trl-coverage (demo|check)")
 SMALL = {
     "sft": "--max_steps 2 --nll_warmup_steps 0",
     "dpo": "--max_steps 2",
     "sweep": "--num_samples 2 --max_new_tokens 2 --num_blocks 0 --num_prompts 24",
+    "compare": "--max_steps 2 --nll_warmup_steps 0 --num_samples 2 --max_new_tokens 1 --temperatures 1 --variety false",
     "calibrate": "--num_samples 2 --max_new_tokens 1 --num_prompts 24 --clustering exact_match",
 }
 
@@ -85,17 +86,21 @@ def run_line(line):
         return
     if command == "report":
         shutil.copytree(flags[0], flags[1], dirs_exist_ok=True)
+    if "--search" in flags or "--blends" in flags:  # a random model needs a floor to be recommended anything
+        flags += ["--temperatures", "1", "--min_precision", "0.001", "--variety", "false"]
     if command == "recipes":
         flags = [flag.replace(".", "copied") for flag in flags]
     if command in SMALL and "--samples_file" not in flags:
         flags += [*SMALL[command].split(), "--overwrite_output_dir"]
+    if "--search" in flags:
+        flags += ["--num_samples", "16", "--max_new_tokens", "1"]
     assert main([command, *flags]) == 0, line
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python", "sh", "yaml", "json")])
 def test_the_examples_run(reader, page, wandb_folder):
     text = PAGES[page].read_text()
-    for name in set(re.findall(r"(?:model_name_or_path |from_pretrained\(\")(runs/\w+)", text)):
+    for name in set(re.findall(r"(?:model_name_or_path |from_pretrained\(\"|export (?=runs/cal))(runs/\w+)", text)):
         save_trained_adapter("my_model", name)
     if "trainer.add_callback" in text:
         reader["trainer"] = dpo("my_model", pairs(4), trainer=DPOTrainer, config=DPOConfig)

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from transformers import AutoModelForCausalLM, TrainerState
 
 import trl_coverage
@@ -85,6 +86,17 @@ def test_a_training_runs_state_record_and_recipe():
     assert RUN_FILE.read(Path("sft")).finished
     recipe = read_training_recipe(JOB, ["--config", "sft/resolved_recipe.yaml"])
     assert recipe.problems == [] and recipe.build(JOB.config).loss_type == "truncr"
+
+
+def test_a_recommended_blend_exports_and_a_comparison_is_reported(capsys):
+    assert main(["export", "searched", "--output_dir", "exported"]) == 0
+    start, tuned, blend = (
+        AutoModelForCausalLM.from_pretrained(each).lm_head.weight for each in ("start", "run", "exported")
+    )
+    assert torch.allclose(blend, start + 0.25 * (tuned - start))
+    assert main(["report", "searched", "comparison", "--output_dir", "again"]) == 0
+    printed = capsys.readouterr().out
+    assert "Use blend 0.25" in printed and "3e-2: better" in printed
 
 
 def test_a_newer_version_is_refused():

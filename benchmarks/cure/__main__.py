@@ -28,6 +28,9 @@ def study(jobs, options):
     ]
     print_table(header, rows)
 
+    for recipe in models.RECIPES:
+        print(f"{recipe}: {searches.over_seeds([found[f'{recipe}/{seed}/search']['search'] for seed in models.SEEDS])}")
+
     name = f"protoqa/{models.SEEDS[len(models.SEEDS) // 2]}"
     work = grid.grid_jobs(runs[name], name, options.data)
     recalls, false_gains = replay.replay(grid.variants_of(runs[name]), [*jobs.run_all(work).values()])

@@ -3,11 +3,18 @@
 import random
 import re
 import time
-from dataclasses import replace
+
+import numpy as np
 
 from benchmarks.frontier.size import sized
 from benchmarks.frontier.training import read_rows, write_rows
-from trl_coverage import SweepConfig, run_sweep
+from trl_coverage import SweepConfig
+from trl_coverage.compat.swapping import swapped
+from trl_coverage.core.intervals import pseudo_values
+from trl_coverage.report.text import percent
+from trl_coverage.studies.compare.crossed import Crossed
+from trl_coverage.studies.sweep import run as sweeping
+from trl_coverage.studies.sweep.analyses.frontier.choice import weights_at_precision
 
 from .models import held_out_protoqa
 
@@ -30,18 +37,34 @@ def held_out_rows(data, task):
 
 
 def search(folder, data, task, run, seed):
-    """The plain sweep goes first, to be timed. The search reuses its samples, and scores them again."""
+    """Its time is a multiple of that of the plain sweep with which it begins."""
     write_rows(folder / "held_out.jsonl", held_out_rows(data, task))
     paths = {
         "model_name_or_path": run,
         "eval_file": str(folder / "held_out.jsonl"),
         "output_dir": str(folder / "sweep"),
     }
-    config, began = SweepConfig(**paths, **COMMON, **KEYS[task], seed=seed), time.process_time()
-    run_sweep(replace(config, temperatures=SMALLER.get("temperatures")))
-    plain = time.process_time() - began
-    found = run_sweep(replace(config, search=True, **SMALLER))
-    return {"search": found["search"], "variety": found.get("variety"), "time": (time.process_time() - began) / plain}
+    beyond, marks = sweeping.search_beyond, [time.process_time()]
+    with swapped(sweeping, search_beyond=lambda *given: marks.append(time.process_time()) or beyond(*given)):
+        found = sweeping.run_sweep(SweepConfig(**paths, **COMMON, **KEYS[task], **SMALLER, seed=seed, search=True))
+    ratio = (time.process_time() - marks[0]) / (marks[1] - marks[0])
+    return {"search": found["search"], "variety": found.get("variety"), "time": ratio}
+
+
+def over_seeds(found):
+    """The mean gain at the best temperature's precision, over seeds and prompts. A run with no winner gains nothing."""
+
+    def gain(mean):
+        return float(mean[1, :-1] @ weights_at_precision(mean[0, :-1], mean[0, -1]) - mean[1, -1])
+
+    count, units = found[0]["best_temperature"]["num_prompts"], [each["units"] for each in found]
+    gains = [
+        pseudo_values(np.stack([u["precision"], u["recall"]], axis=1), gain) if u else np.zeros(count) for u in units
+    ]
+    plain = np.mean([each["best_temperature"]["figures"]["recall"]["value"] for each in found])
+    if len(found) < 2:
+        return "one seed"
+    return f"{percent(Crossed.of(np.array(gains)).estimate(), '+')} on {100 * plain:.1f}, over {len(found)} seeds"
 
 
 def search_jobs(runs, data):

@@ -32,6 +32,7 @@ def run(plan):
         trainer.accelerator.wait_for_everyone()
 
     Trainer.end = end
+    PartialState.destroy_process_group = lambda *_: None
     for command in plan["commands"]:
         assert main(command) == ("diverged" in command)
     torch.distributed.destroy_process_group()

@@ -27,7 +27,8 @@ class OfflineRun:
     def __init__(self, path):
         self.files = path.parent / "files"
         everything = list(records(path))
-        self.id = next(record.run.run_id for record in everything if record.HasField("run"))
+        run = next(record.run for record in everything if record.HasField("run"))
+        self.id, self.group = run.run_id, run.run_group
         self.alerts = [record.alert for record in everything if record.HasField("alert")]
         self.history = [
             {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in record.history.item}

@@ -19,6 +19,7 @@ from transformers import AutoModelForCausalLM
 from tests.support.commands import history, on_two_ranks, write_recipe
 from tests.support.data import completions, pairs, write_jsonl
 from tests.support.models import logits, save_trained_adapter
+from tests.support.sweeps import QUESTIONS
 from tests.support.training import PLAIN, relative_error
 from tests.support.wandb_file import offline_runs
 from trl_coverage.cli.main import main
@@ -39,6 +40,21 @@ COMPARED = [*SFT, "cal_dpo", "adapter", "precomputed", "one_batch", "epochs"]
 # In the middle of the second epoch. With momentum, since torch cannot resume a stateless optimizer under FSDP2.
 SAVING_AT_THREE = {"save_strategy": "steps", "save_steps": 3, "optim_args": "momentum=0.9"}
 TWO_RANKS = ["--per_device_train_batch_size", "2", "--gradient_accumulation_steps", "2"]
+COMPARING = [
+    *("--vary", "loss_type=truncr,truncr", "--seeds", "1", "--output_dir", "compared", "--variety", "false"),
+    *(
+        "--temperatures",
+        "1",
+        "--num_samples",
+        "4",
+        "--max_new_tokens",
+        "1",
+        "--min_precision",
+        "0.01",
+        "--batch_size",
+        "8",
+    ),
+]
 
 
 @pytest.fixture(scope="module")
@@ -157,6 +173,9 @@ def together(request, recipes, tiny, tmp_path_factory):
         )
         variants.append(("adapter", "shared_bf16", ["--bf16", "--max_steps", "1", "--coverage_eval", "false"]))
     commands = [[*recipes[name][0], *TWO_RANKS, "--output_dir", output, *flags] for name, output, flags in variants]
+    if backend in ("ddp", "zero3"):
+        questions = str(Path(write_jsonl(folder / "questions.jsonl", QUESTIONS)).resolve())
+        commands.append(["compare", *recipes["truncr"][0][1:], *COMPARING, "--coverage_eval_file", questions])
     return backend, folder, on_two_ranks(backend, commands, folder)
 
 
@@ -236,6 +255,14 @@ def test_a_checkpoint_can_be_searched_whole_or_from_its_shards(together, name):
     if backend != "ddp":
         shutil.copytree(checkpoint, "shards", ignore=shutil.ignore_patterns("*.safetensors"))
         torch.testing.assert_close(blended("shards"), whole, rtol=0, atol=2e-5)
+
+
+def test_a_comparison_trains_and_searches_on_both_ranks(together):
+    if together[0] not in ("ddp", "zero3"):
+        pytest.skip("one back end of each kind is enough")
+    folder = together[1] / "compared"
+    (found,) = json.loads((folder / "comparison.json").read_text())["differences"]
+    assert found["own"] == found["first"] > 0 and len([*folder.glob("*/seed-*/sweep/samples.rank1.jsonl")]) == 2
 
 
 def test_all_ranks_stop_on_the_alert(together):

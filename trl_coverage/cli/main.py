@@ -14,6 +14,7 @@ COMMANDS = {
     "dpo": "Train on preferences with Cal-DPO, and watch for reward drift",
     "sweep": "Measure precision and recall over temperatures, or search for a cure",
     "export": "Write a sweep's recommended model, or a run's own, merged and ready to serve",
+    "compare": "Train a recipe's variants over several seeds, and say which is better",
     "calibrate": "Fit the temperature at which a model's confidence in its answers can be trusted",
     "report": "Compare sweeps, calibrations and training runs, in the terminal and as a page",
     "demo": "Train, sweep and compare three objectives on a small built-in task",

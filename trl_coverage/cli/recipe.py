@@ -89,8 +89,13 @@ def _for_flags(kind: type) -> type:
     return make_dataclass(kind.__name__, lists, bases=(kind,), kw_only=True) if lists else kind
 
 
-def parse_recipe(command: str, kinds: Sequence[type], argv: list[str]) -> Recipe:
-    """Sets the recipe's `env`. Bad keys and values are collected in `problems`, to be reported together."""
+def parse_recipe(
+    command: str, kinds: Sequence[type], argv: list[str], keys: Mapping[str, JsonValue] | None = None
+) -> Recipe:
+    """`keys` stand in for a file. Sets the recipe's `env`.
+
+    Bad keys and values are collected in `problems`, to be reported together.
+    """
     by_name = {each.name: each for kind in kinds for each in fields(kind) if each.init}
     types = {name: hint for kind in kinds for name, hint in get_type_hints(kind).items()} | _WIDER_TYPES
     types |= {name: dict | None for name in types if name.endswith("_kwargs")}  # their `str` is only for JSON
@@ -101,7 +106,7 @@ def parse_recipe(command: str, kinds: Sequence[type], argv: list[str]) -> Recipe
     parser = _Parser(command, kinds, types, for_help=bool({"-h", "--help"} & set(argv)))
     namespace, stray = parser.parse_known_args(["--help"] if parser.for_help else argv)
     flags = {key: _as_in_a_recipe(key, typed) for key, typed in vars(namespace).items() if key != "config"}
-    from_file = read_recipe(Path(namespace.config).expanduser()) if namespace.config is not None else {}
+    from_file = read_recipe(Path(namespace.config).expanduser()) if namespace.config is not None else dict(keys or {})
 
     problems = list(_set_environment(from_file.pop("env", None) or {}))
     problems += _stray_problems(stray, by_name, command)

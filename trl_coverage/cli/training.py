@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Generic, TypeVar
 
 import torch
+from pydantic import JsonValue
 from transformers.integrations import WandbCallback
 from trl import DatasetMixtureConfig, ModelConfig, ScriptArguments, get_peft_config, get_quantization_config
 
@@ -50,10 +51,17 @@ class Job(Generic[Config]):
     trainer: Callable[[Recipe, Config, HeldOut], Callable[..., OurTrainer]]  # still lacks the keywords that both take
 
 
-def read_training_recipe(job: Job[Config], argv: Sequence[str]) -> Recipe:
+def _kinds(job: Job[Config]) -> tuple[type, ...]:
+    return job.arguments, OutputArguments, job.config, ScriptArguments, ModelConfig, DatasetMixtureConfig
+
+
+def keys_of(job: Job[Config]) -> set[str]:
+    return {each.name for kind in _kinds(job) for each in fields(kind)}
+
+
+def read_training_recipe(job: Job[Config], argv: Sequence[str], keys: Mapping[str, JsonValue] | None = None) -> Recipe:
     """Parse and check all that needs neither the model nor the data."""
-    kinds = (job.arguments, OutputArguments, job.config, ScriptArguments, ModelConfig, DatasetMixtureConfig)
-    recipe = parse_recipe(job.command, kinds, list(argv))
+    recipe = parse_recipe(job.command, _kinds(job), list(argv), keys)
     values = recipe.values
     recipe.let_flag_replace(SOURCES)
     for holder, name in [(values.get("model_init_kwargs"), "token"), (values, "hub_token")]:
@@ -72,18 +80,28 @@ def read_training_recipe(job: Job[Config], argv: Sequence[str]) -> Recipe:
 
 
 def train(job: Job[Config], argv: Sequence[str]) -> None:
-    recipe = read_training_recipe(job, argv)
+    train_as(job, read_training_recipe(job, argv)).end()
+
+
+def checked_args(job: Job[Config], recipe: Recipe) -> Config:
+    """The trainer's config. Its problems are refused together with the recipe's."""
     try:
         with as_setup_error():
             args = recipe.build(job.config)
     except SetupError as error:
         recipe.problems += error.problems
     refuse(recipe.problems)
+    return args
+
+
+def train_as(job: Job[Config], recipe: Recipe) -> OurTrainer:
+    """The ranks stay joined."""
+    args = checked_args(job, recipe)
     with held_by_first_rank(output_of(recipe).locked()):
-        _train(job, recipe, args)
+        return _train(job, recipe, args)
 
 
-def _train(job: Job[Config], recipe: Recipe, args: Config) -> None:
+def _train(job: Job[Config], recipe: Recipe, args: Config) -> OurTrainer:
     models = inspect_model(recipe)
     refuse(model_problems(recipe))
     folder, columns = RunFolder(recipe, models), job.columns(recipe)
@@ -114,6 +132,7 @@ def _train(job: Job[Config], recipe: Recipe, args: Config) -> None:
         leave_out_of_ddp(trainer.model, masks)
     trainer.run_inputs = inputs_of(recipe, train_data)
     _fit_and_save(trainer, recipe, folder)
+    return trainer
 
 
 def _fit_and_save(trainer: OurTrainer, recipe: Recipe, folder: RunFolder) -> None:
@@ -133,7 +152,6 @@ def _fit_and_save(trainer: OurTrainer, recipe: Recipe, folder: RunFolder) -> Non
             trainer.accelerator.print(f"Saved the model, its card and {RECIPE_NAME} to {folder.path}")
         if args.push_to_hub:
             trainer.push_to_hub(dataset_name=_hub_dataset(recipe))
-    trainer.end()
 
 
 def _hub_dataset(recipe: Recipe) -> str | None:

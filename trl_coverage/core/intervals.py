@@ -86,12 +86,16 @@ def widened_bootstrap(values: NDArray, statistic: Callable[[NDArray], NDArray]) 
     return bounds[0] + (bounds - bounds[0]) * student_widening(max(len(values), 2))
 
 
+def pseudo_values(values: NDArray, statistic: Callable[[NDArray], NDArray | float]) -> NDArray:
+    """The jackknife's, one for each unit. Their mean is the statistic of the mean, and their spread gives its error."""
+    count, total = len(values), values.sum(axis=0)
+    without_each = np.array([statistic((total - each) / max(count - 1, 1)) for each in values])
+    return statistic(total / count) - (count - 1) * (without_each - without_each.mean())
+
+
 def jackknife(values: NDArray, statistic: Callable[[NDArray], NDArray]) -> tuple[NDArray, NDArray, NDArray]:
     """As `bootstrap`, for the few units where that is too narrow. For a plain mean it is the t interval."""
-    count, total = len(values), values.sum(axis=0)
-    without_each = np.array([statistic((total - each) / (count - 1)) for each in values])
-    value, margin = statistic(total / count), stats.t.ppf(0.975, count - 1) * without_each.std() * np.sqrt(count - 1)
-    return value, value - margin, value + margin
+    return t_interval(pseudo_values(values, statistic))
 
 
 def bounded_means(values: NDArray, least: float = 0) -> NDArray:

@@ -10,7 +10,7 @@ from typing import Literal
 from .prompt_format import FORMAT_FILE
 from .start_model import RECIPE_NAME, START_FILE
 
-RunKind = Literal["training", "study", "report", "demo", "export"]
+RunKind = Literal["training", "study", "report", "demo", "export", "comparison"]
 
 CARD, RECORD_NAME, STATE_FILE = "README.md", "run.json", "trainer_state.json"
 WEIGHT_FILES = (

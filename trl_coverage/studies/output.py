@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
+from pathlib import Path
 
 from trl_coverage.core.output_folder import OutputFolder
 from trl_coverage.core.ranks import held_by_first_rank, on_first_rank
@@ -12,11 +13,17 @@ from trl_coverage.errors import SetupError
 
 from .config import StudyConfig
 
-RUN_FILES = ("sweep.json", "calibration_study.json", "trainer_state.json", "run.json")  # each marks some run's folder
+# Each marks some run's folder.
+RUN_FILES = ("sweep.json", "calibration_study.json", "comparison.json", "trainer_state.json", "run.json")
 
 
 def study_files(config: StudyConfig) -> OutputFolder:
     return OutputFolder(config.folder, "study")
+
+
+def refuse_other_runs(folder: Path, result_file: str) -> None:
+    if other := next((name for name in RUN_FILES if name != result_file and (folder / name).exists()), None):
+        raise SetupError(f"{folder} holds another kind of run ({other}). Choose another `output_dir`.")
 
 
 @contextmanager
@@ -24,8 +31,7 @@ def study_folder(config: StudyConfig, result_file: str, *other_files: str) -> It
     """Every rank enters this before the study writes those files, and leaves it when all is written."""
 
     def refuse_clashes() -> None:
-        if other := next((name for name in RUN_FILES if name != result_file and (config.folder / name).exists()), None):
-            raise SetupError(f"{config.folder} holds another kind of run ({other}). Choose another `output_dir`.")
+        refuse_other_runs(config.folder, result_file)
         study_files(config).refuse_clashes(result_file, *other_files, inputs=config.inputs)
 
     with held_by_first_rank(study_files(config).locked()):

@@ -1,1 +1,1 @@
-"""Several finished runs, side by side in one report."""
+"""Runs side by side: the report, and the verdict of `compare`."""

@@ -19,6 +19,7 @@ from trl_coverage.studies.sweep.analyses.frontier.section import method
 from trl_coverage.studies.sweep.types import SWEEP_FILE, SweepResult
 
 from .runs import Run
+from .section import comparison_section
 from .training import Curves, LogEntry, training_summary
 
 _FRONTIER = FrontierAnalysis()
@@ -76,6 +77,8 @@ def _sections(run: Run) -> Iterator[Section]:
     for analysis in ANALYSES:
         if run.sweep and analysis.key != _FRONTIER.key and (result := analysis.result_in(run.sweep)):
             yield analysis.section(result)
+    if run.comparison:
+        yield comparison_section(run.comparison)
     if run.calibration:
         yield calibration_section(run.calibration)
 
@@ -86,7 +89,7 @@ def _details(name: str, sweep: SweepResult, section: Section) -> Section:
 
 
 def _notes(runs: list[Run]) -> Iterator[str]:
-    own = {run.name: study.notes for run in runs if (study := run.sweep or run.calibration)}
+    own = {run.name: study.notes for run in runs if (study := run.sweep or run.calibration or run.comparison)}
     for note in dict.fromkeys(note for each in own.values() for note in each):
         names = [name for name, each in own.items() if note in each]
         yield note if len(names) == len(own) else f"{', '.join(names)}: {note}"

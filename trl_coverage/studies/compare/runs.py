@@ -9,6 +9,7 @@ from trl_coverage.errors import SetupError
 from trl_coverage.studies.calibration.result import STUDY_FILE, CalibrationStudy
 from trl_coverage.studies.sweep.types import SWEEP_FILE, SweepResult
 
+from .result import COMPARISON_FILE, Comparison
 from .training import History
 
 
@@ -18,6 +19,7 @@ class Run:
     sweep: SweepResult | None
     calibration: CalibrationStudy | None
     history: History
+    comparison: Comparison | None = None
 
 
 def read_runs(folders: Sequence[Path]) -> list[Run]:
@@ -33,6 +35,8 @@ def read_runs(folders: Sequence[Path]) -> list[Run]:
 def _read_run(folder: Path) -> Run:
     sweep, calibration = SWEEP_FILE.read(folder / SWEEP_FILE.name), STUDY_FILE.read(folder / STUDY_FILE.name)
     history, study = History.read(folder), sweep or calibration
+    if comparison := COMPARISON_FILE.read(folder / COMPARISON_FILE.name):
+        return Run(printable(folder.resolve().name), None, None, history, comparison)
     if not (study or history.drift_sets() or history.coverage_sets() or history.variety_sets()):
         raise SetupError(
             f"{folder} has nothing to report: no finished sweep ({SWEEP_FILE.name}) or calibration "

@@ -42,6 +42,7 @@ class SearchKeys:
         False,
         "Search decoders, checkpoints and blends. With three temperatures or more, it at most triples the samples.",
     )
+    whole_frontier: bool = key(False, "Also measure a search's winner at every cooler temperature, at a further cost.")
 
     @property
     def explores(self) -> bool:

@@ -55,7 +55,7 @@ def _read_frontiers(sweeps: list[Frontier], target: float) -> Estimate | None:
         return None
     first = sweeps[0]
     trials = first.num_prompts.test * (1 if first.scoring.kind == "verifier" else first.budget)
-    return recall_at([_frontier(sweep, shared) for sweep in sweeps], target, Sampled(first.unit == "block", trials))
+    return recall_at([up_to_peak(sweep, shared) for sweep in sweeps], target, Sampled(first.unit == "block", trials))
 
 
 def recall_at(frontiers: list[NDArray], target: float | None, sampled: Sampled) -> Estimate | None:
@@ -84,7 +84,7 @@ def recall_at(frontiers: list[NDArray], target: float | None, sampled: Sampled) 
     return found.covering(unseen).within(least, 1)
 
 
-def _frontier(sweep: Frontier, ids: Sequence[object]) -> NDArray:
+def up_to_peak(sweep: Frontier, ids: Sequence[object]) -> NDArray:
     """[units, 2, T] precision and recall, up to the temperature where the selection split saw recall peak."""
     units = sweep.units
     place: dict[object, int] = {unit: at for at, unit in enumerate(units.ids)}

@@ -193,6 +193,7 @@ class _Searcher:
 
         finals.add(choice.alone.values())
         stratified = self._stratified(self.plain.recommended if winner is None else winner, finals)
+        finals.add(space.cooler_than(winner) if winner is not None and self.config.whole_frontier else ())
         matched = None
         if winner is not None and choice.reference is not None:
             for cooler in filter(affords, self._cooler(winner, reference, evidence)):

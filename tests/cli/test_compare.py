@@ -1,0 +1,111 @@
+"""`trl-coverage compare`, from a recipe to a verdict."""
+
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.support.commands import refusal, run
+from tests.support.data import pairs, write_jsonl
+from tests.support.sweeps import lines
+from tests.support.wandb_file import offline_runs
+from trl_coverage.cli.main import main
+from trl_coverage.sampling.local.sampler import LocalSampler
+
+SEARCH = {"temperatures": [0.5, 1], "num_samples": 4, "max_new_tokens": 1, "variety": False, "num_blocks": 0}
+SEARCH |= {"blends": [1], "top_k": [3, 40], "scoring": "answers"}
+
+
+@pytest.fixture
+def recipe(tiny, monkeypatch):
+    monkeypatch.setattr("trl_coverage.core.intervals.RESAMPLES", 100)
+    rows = [{"prompt": f"{n}?", "completion": letter} for n in range(40) for letter in "abc"]
+    files = {"train_file": write_jsonl("rows.jsonl", rows[:48]), "eval_file": write_jsonl("held_out.jsonl", rows[48:])}
+    return {
+        "model_name_or_path": tiny,
+        "max_steps": 12,
+        "eval_strategy": "no",
+        "output_dir": "unused",
+        **files,
+        **SEARCH,
+    }
+
+
+def compare(*flags, **keys):
+    run("compare", "--output_dir", "out", *flags, **keys)
+    return json.loads(Path("out/comparison.json").read_text())
+
+
+def test_a_variant_that_learns_beats_one_that_does_not_and_nothing_is_done_twice(
+    recipe, capsys, monkeypatch, wandb_folder
+):
+    flags = ["--vary", "learning_rate=0,3e-2", "--seeds", "3", "--report_to", "wandb", "--num_samples", "8"]
+    found, printed = compare(*flags, **recipe), capsys.readouterr().out
+    assert found["verdicts"] == {"3e-2": "better"} and "3e-2: better" in Path("out/report.html").read_text()
+    cost = printed.splitlines()[0]
+    assert "trains 6 models, 0 of them finished already, for 12 steps" in cost and "at most 2,016 samples" in cost
+    sweeps = [*Path("out").glob("*/seed-*/sweep")]
+    assert len(sweeps) == 6 and all(
+        sum(len(lines(p)) - 1 for p in each.rglob("samples.jsonl")) <= 2016 for each in sweeps
+    )
+    trained = [yaml.safe_load(path.read_text()) for path in Path("out").glob("*/*/run/resolved_recipe.yaml")]
+    assert {(each["learning_rate"], each["seed"]) for each in trained} == {
+        (r, s) for r in (0, 0.03) for s in (42, 43, 44)
+    }
+    assert [each.group for each in offline_runs(wandb_folder)] == ["out"] * 7 and not Path("unused").exists()
+
+    monkeypatch.delattr(LocalSampler, "draw")
+    monkeypatch.delattr("trl_coverage.cli.compare_runs.train_as")
+    assert compare(*flags, "--report_to", "none", **recipe) == found and "6 of them finished" in capsys.readouterr().out
+    assert main(["report", "out", "--output_dir", "again"]) == 0 and "3e-2: better" in capsys.readouterr().out
+
+
+def test_identical_variants_cannot_be_told_apart_and_a_changed_recipe_is_refused(recipe, capsys):
+    flags, recipe = ["--vary", "loss_type=gem,gem", "--seeds", "2"], recipe | {"learning_rate": 0.03, "max_steps": 4}
+    found = compare(*flags, **recipe)
+    assert found["verdicts"] == {"gem": "cannot tell"} and found["differences"][0]["difference"]["high"] == 0
+    changed = recipe | {"learning_rate": 0.01}
+    assert "`learning_rate`" in refusal(capsys, "compare", "--output_dir", "out", *flags, **changed)
+    assert compare(*flags, "--seeds", "1", "--overwrite_output_dir", **changed)["differences"][0]["difference"] is None
+
+
+def test_dpo_has_accuracy_and_drift_beside_it_and_every_seed_holds_out_the_same_prompts(tiny, capsys):
+    rows = [row | {"prompt": f"{n}?", "answers": list("abcdefgh")} for n, row in enumerate(pairs(24))]
+    keys = {
+        "model_name_or_path": tiny,
+        "train_file": write_jsonl("pairs.jsonl", rows),
+        "test_split_size": 8,
+        "max_steps": 2,
+    }
+    found = compare("--vary", "loss_type=sigmoid,sigmoid+sft", "--seeds", "2", **keys, **SEARCH)
+    logged = [each["logged"] for variant in found["variants"] for each in variant["seeds"]]
+    assert [*found["verdicts"]] == ["sigmoid+sft"] and all(len(each) == 3 for each in logged)
+    assert "chosen per token" in capsys.readouterr().out and len(lines("out/held_out.jsonl")) == 8
+    trained = [yaml.safe_load(path.read_text()) for path in Path("out").glob("*sft/*/run/resolved_recipe.yaml")]
+    assert [(each["loss_type"], each["data_seed"]) for each in trained] == [(["sigmoid", "sft"], 42)] * 2
+
+
+def test_a_dry_run_trains_nothing(recipe, capsys):
+    run("compare", "--vary", "loss_type=nll,gem", "--dry_run", **recipe | {"max_steps": -1, "num_train_epochs": 2})
+    assert "about 12 steps" in capsys.readouterr().out and not Path("runs/compare").exists()
+
+
+@pytest.mark.parametrize(
+    ("vary", "keys", "message"),
+    [
+        ("loss_type=nll", {}, "two values or more"),
+        ("loss_type=nll,gme", {}, "Did you mean `gem`"),
+        ("gem_beta=0.5,7", {"loss_type": "gem"}, "`gem_beta`"),
+        ("lerning_rate=1,2", {}, "learning_rate"),
+        ("seed=1,2", {}, "cannot be varied"),
+        ("num_samples=1,2", {}, "cannot be varied"),
+        ("loss_type=nll,gem", {"eval_file": None}, "needs held-out prompts"),
+        ("loss_type=nll,gem", {"min_precision": 80}, "`min_precision` is a share"),
+        ("loss_type=nll,gem", {"verifier": "missing.py:f", "scoring": None}, "missing.py"),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_a_mistake_is_refused_before_anything_is_trained(recipe, capsys, vary, keys, message):
+    assert message in refusal(capsys, "compare", "--vary", vary, **recipe | keys)
+    assert not Path("runs/compare").exists()
