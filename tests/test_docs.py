@@ -31,7 +31,8 @@ SMALL = {
     "sft": "--max_steps 2 --nll_warmup_steps 0",
     "dpo": "--max_steps 2",
     "sweep": "--num_samples 2 --max_new_tokens 2 --num_blocks 0 --num_prompts 24",
-    "compare": "--max_steps 2 --nll_warmup_steps 0 --num_samples 2 --max_new_tokens 1 --temperatures 1 --variety false",
+    "compare": "--seeds 1 --max_steps 2 --nll_warmup_steps 0 "
+    "--num_samples 2 --max_new_tokens 1 --temperatures 1 --variety false",
     "calibrate": "--num_samples 2 --max_new_tokens 1 --num_prompts 24 --clustering exact_match",
 }
 

@@ -24,14 +24,14 @@ def varied(run, checkpoint, blend):
     return VariedModel(SavedModel(run, keys), Variant(checkpoint, blend), SavedModel(MODEL, keys))
 
 
-def prompts_of(folder, data, count, tuning):
-    write_rows(folder / "prompts.jsonl", held_out_protoqa(data, count, tuning))
+def prompts_of(folder, data, count):
+    write_rows(folder / "prompts.jsonl", held_out_protoqa(data, count))
     return prompts_in_file(folder / "prompts.jsonl", {})
 
 
-def score_variant(folder, data, run, checkpoint, blend, count, tuning):
+def score_variant(folder, data, run, checkpoint, blend, count):
     """[prompts, cuts, temperatures, 2] precision and recall."""
-    model, prompts, scorer = varied(run, checkpoint, blend), prompts_of(folder, data, count, tuning), AnswerScorer()
+    model, prompts, scorer = varied(run, checkpoint, blend), prompts_of(folder, data, count), AnswerScorer()
     scorer.usable(prompts)
     sampler, table = LocalSampler(model.load(), model.run.tokenizer, batch_size=1120), []
     for some in (prompts[start : start + 4] for start in range(0, len(prompts), 4)):
@@ -56,7 +56,7 @@ def variants_of(run):
 
 
 def grid_jobs(run, name, data):
-    common = {"data": data, "run": run, "count": PROMPTS, "tuning": False}
+    common = {"data": data, "run": run, "count": PROMPTS}
     return {
         f"{name}/grid-{(each.checkpoint or 'final').rpartition('-')[2]}-{each.blend}": (
             score_variant,

@@ -23,7 +23,6 @@ class Recipe(NamedTuple):
 
 RECIPES = {
     "protoqa": Recipe("protoqa", 8, 1e-3),
-    "protoqa-mild": Recipe("protoqa", 16, 5e-4),
     "comve": Recipe("comve", 16, 5e-4),
 }
 
@@ -34,10 +33,10 @@ def protoqa_questions(data):
     return random.Random(0).sample(questions, len(questions))
 
 
-def held_out_protoqa(data, count, tuning=False):
-    """The search's own constants were chosen on the `tuning` questions, and on no others."""
-    rest, apart = protoqa_questions(data)[TRAINING_PROMPTS:], sized(120, 0)
-    return (rest[:apart] if tuning else read_rows(f"{data}/protoqa_test_clusters.jsonl") + rest[apart:])[:count]
+def held_out_protoqa(data, count):
+    """The search's own constants were chosen on the 120 questions that this passes over."""
+    rest = protoqa_questions(data)[TRAINING_PROMPTS + sized(120, 0) :]
+    return (read_rows(f"{data}/protoqa_test_clusters.jsonl") + rest)[:count]
 
 
 def fine_tune(folder, data, task, batch, rate, seed):

@@ -38,8 +38,9 @@ def replay(variants, tables):
         whole.add(range(len(values)))
         choices = searched(selection), choose(whole, every, every, 0)
         picks = [each.reference if each.winner is None else each.winner for each in choices]
-        recalls.append(test[[choices[0].reference, *picks, selection[:, :, RECALL].mean(axis=1).argmax()]])
+        unchecked = choices[0].highest, selection[:, :, RECALL].mean(axis=1).argmax()
+        recalls.append(test[[choices[0].reference, *picks, *unchecked]])
         # With replacement: half of a fixed set has means that vary less than those of new prompts.
         false_gains.append(searched(no_gain[:, rng.integers(values.shape[1], size=units)]).winner is not None)
-    names = ("Best temperature alone", "Search", "Full grid", "The grid's highest recall, with no check for noise")
+    names = ("Best temperature alone", "Search", "Full grid", "Search, with no check for noise", "Full grid, likewise")
     return dict(zip(names, np.mean(recalls, axis=0).tolist(), strict=True)), float(np.mean(false_gains))

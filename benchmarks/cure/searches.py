@@ -1,7 +1,6 @@
 """`search: true` on each run, as a user would start it."""
 
 import random
-import re
 import time
 
 import numpy as np
@@ -70,6 +69,6 @@ def over_seeds(found):
 def search_jobs(runs, data):
     """From each run's folder, by its recipe and seed."""
     return {
-        f"{name}/search": (search, {"data": data, "task": re.split("[-/]", name)[0], "run": run, "seed": int(name[-1])})
+        f"{name}/search": (search, {"data": data, "task": name.partition("/")[0], "run": run, "seed": int(name[-1])})
         for name, run in runs.items()
     }

@@ -65,6 +65,16 @@ def test_identical_variants_cannot_be_told_apart_and_a_changed_recipe_is_refused
     flags, recipe = ["--vary", "loss_type=gem,gem", "--seeds", "2"], recipe | {"learning_rate": 0.03, "max_steps": 4}
     found = compare(*flags, **recipe)
     assert found["verdicts"] == {"gem": "cannot tell"} and found["differences"][0]["difference"]["high"] == 0
+    Path("rows.jsonl").write_text((rows := Path("rows.jsonl").read_text()).replace('"c"', '"d"'))
+    assert "The training data has changed" in refusal(capsys, "compare", "--output_dir", "out", *flags, **recipe)
+    Path("rows.jsonl").write_text(rows)
+    for key in ({"max_steps": 5}, {"save_steps": 1}):
+        assert f"`{next(iter(key))}` has changed" in refusal(
+            capsys, "compare", "--output_dir", "out", *flags, **recipe | key
+        )
+    compare(*flags, "--seeds", "1", "--max_new_tokens", "2", **recipe)
+    assert "2 of them finished" in capsys.readouterr().out and Path("out/earlier/1/comparison.json").exists()
+    assert len([*Path("out").glob("*/seed-42/earlier-sweep-1/samples.jsonl")]) == 2
     changed = recipe | {"learning_rate": 0.01}
     assert "`learning_rate`" in refusal(capsys, "compare", "--output_dir", "out", *flags, **changed)
     assert compare(*flags, "--seeds", "1", "--overwrite_output_dir", **changed)["differences"][0]["difference"] is None
@@ -98,6 +108,8 @@ def test_a_dry_run_trains_nothing(recipe, capsys):
         ("loss_type=nll,gme", {}, "Did you mean `gem`"),
         ("gem_beta=0.5,7", {"loss_type": "gem"}, "`gem_beta`"),
         ("lerning_rate=1,2", {}, "learning_rate"),
+        ("test_split_size=4,6", {"eval_file": None}, "hold out different prompts"),
+        ("loss_type=nll,gem", {"load_best_model_at_end": True}, "choose on the test prompts"),
         ("seed=1,2", {}, "cannot be varied"),
         ("num_samples=1,2", {}, "cannot be varied"),
         ("loss_type=nll,gem", {"eval_file": None}, "needs held-out prompts"),

@@ -58,6 +58,7 @@ def plan(keys: Keys, flags: list[str], vary: str, seeds: int, folder: Path, comm
         raise SetupError(f"`{key}` cannot be varied: the variants must differ in how they are trained.")
 
     own = {name: value for name, value in keys.items() if name not in of_search}
+    own = {"ddp_timeout": str(24 * 3600)} | own  # the other ranks wait while the first one scores
     own = own if {*own, *by_name} & set(_CHECKPOINTS) else _CHECKPOINTS | own
     words = {
         kind: [w for name, each in by_name.items() if (name in of_search) == kind for w in each]
@@ -66,6 +67,10 @@ def plan(keys: Keys, flags: list[str], vary: str, seeds: int, folder: Path, comm
     searching = parse_recipe("compare", [SweepConfig], words[True], {n: v for n, v in keys.items() if n in of_search})
     refuse(searching.problems)
     given = read_training_recipe(job, words[False], own)
+    if given["load_best_model_at_end"] or key == "load_best_model_at_end":
+        raise SetupError(
+            "Remove `load_best_model_at_end`. It would choose on the test prompts; the search chooses apart."
+        )
     pinned = ["--data_seed", str(given["seed"])] * (given["test_split_size"] is not None and given["data_seed"] is None)
 
     pinned += [
@@ -79,9 +84,9 @@ def plan(keys: Keys, flags: list[str], vary: str, seeds: int, folder: Path, comm
             place = folder / re.sub(r"[^\w.+=-]+", "_", f"{key}={name}") / f"seed-{seed}"
             trial = Trial(seed, place / "run", place / "sweep")
             forced = [
+                *pinned,
                 f"--{key}",
                 *re.split(r"\+(?=[a-z])", value),
-                *pinned,
                 "--seed",
                 str(seed),
                 "--push_to_hub",

@@ -5,9 +5,10 @@ import math
 import os
 import time
 from collections import defaultdict
-from collections.abc import Sized
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 from accelerate import PartialState
@@ -17,24 +18,22 @@ from trl_coverage.compat.model_internals import unsharded_loading
 from trl_coverage.core.output_folder import OutputFolder
 from trl_coverage.core.ranks import held_by_first_rank, on_first_rank
 from trl_coverage.core.terminal import printable
-from trl_coverage.data.loading import Data
 from trl_coverage.errors import SetupError, refuse
 from trl_coverage.report.to_folder import refuse_report_clashes
 from trl_coverage.studies.compare.collecting import Trial, collect
 from trl_coverage.studies.compare.result import COMPARISON_FILE
-from trl_coverage.studies.output import refuse_other_runs
+from trl_coverage.studies.output import refuse_other_runs, replacing_result
 from trl_coverage.studies.setup import join_ranks, read_prompts
 from trl_coverage.studies.sweep.config import DEFAULT_NUM_SAMPLES
 from trl_coverage.studies.sweep.design import default_blocks
 from trl_coverage.studies.sweep.run import run_sweep
 from trl_coverage.studies.sweep.scoring import scorer_for
 
+from .compare_inputs import TrialInputs, begin, changes, trial_inputs, variant_inputs
 from .compare_plan import HELD_OUT, Plan, PlannedRun
 from .report import present
-from .run_folder import is_finished_as
+from .run_folder import RUN_FILE
 from .training import train_as
-from .training_data import coverage_prompts, load_splits
-from .training_model import inspect_model
 
 MOST_PLAIN_SWEEPS = 3.5  # a search, and its winner at every cooler temperature
 
@@ -42,7 +41,8 @@ MOST_PLAIN_SWEEPS = 3.5  # a search, and its winner at every cooler temperature
 def carry_out(plan: Plan, folder: Path, dry_run: bool) -> None:
     ranks, output, first = join_ranks(), OutputFolder(folder, "comparison"), plan.runs[0].recipe
     with held_by_first_rank(output.locked()):
-        ranks.print(on_first_rank(lambda: _check_and_price(plan, output)), flush=True)
+        inputs, cost = on_first_rank(lambda: _check_and_price(plan, output, dry_run))
+        ranks.print(cost, flush=True)
         if dry_run:
             return
         os.environ.setdefault("WANDB_RUN_GROUP", folder.resolve().name)
@@ -52,9 +52,10 @@ def carry_out(plan: Plan, folder: Path, dry_run: bool) -> None:
             left = timedelta(seconds=round((time.monotonic() - began) / max(done, 1) * (len(plan.runs) - done)))
             place = f"Run {done + 1} of {len(plan.runs)}: {plan.key} {run.variant}, seed {run.trial.seed}."
             ranks.print(printable(f"\n{place}" + f" About {left} left." * bool(done)), flush=True)
+            on_first_rank(partial(begin, run, inputs[done]))
             _train_and_search(plan, run)
             trials[run.variant].append(run.trial)
-        on_first_rank(lambda: output.write(COMPARISON_FILE.name, COMPARISON_FILE.text(collect(plan.key, trials))))
+        on_first_rank(lambda: _save(plan, trials, output))
         if ranks.is_main_process:
             present([folder], folder, report_to="wandb" if "wandb" in first["report_to"] else "none")
     PartialState().destroy_process_group()
@@ -62,7 +63,7 @@ def carry_out(plan: Plan, folder: Path, dry_run: bool) -> None:
 
 def _train_and_search(plan: Plan, run: PlannedRun) -> None:
     afresh = run.recipe["overwrite_output_dir"]
-    if afresh or not on_first_rank(lambda: is_finished_as(run.recipe)):
+    if afresh or not on_first_rank(lambda: _is_finished(run)):
         run.recipe.values["resume_from_checkpoint"] = not afresh
         train_as(plan.job, run.recipe).accelerator.free_memory()
     release_memory()
@@ -71,38 +72,52 @@ def _train_and_search(plan: Plan, run: PlannedRun) -> None:
     PartialState().wait_for_everyone()
 
 
-def _check_and_price(plan: Plan, output: OutputFolder) -> str:
-    """All that a search would refuse after the first training, and a sentence on the cost."""
+def _is_finished(run: PlannedRun) -> bool:
+    record = RUN_FILE.read(run.trial.run / RUN_FILE.name)
+    return record is not None and record.finished
+
+
+def _save(plan: Plan, trials: Mapping[str, list[Trial]], output: OutputFolder) -> None:
+    overwrite = plan.runs[0].recipe["overwrite_output_dir"]
+    with replacing_result(output, overwrite, COMPARISON_FILE, collect(plan.key, trials)):
+        pass
+
+
+def _check_and_price(plan: Plan, output: OutputFolder, dry_run: bool) -> tuple[list[TrialInputs], str]:
+    """Refuses now what would otherwise fail after hours. Returns each run's inputs, and a sentence on the cost."""
     refuse_other_runs(output.path, COMPARISON_FILE.name)
     output.refuse_clashes(COMPARISON_FILE.name, HELD_OUT)
     refuse_report_clashes(output.path, [])
-    for run in plan.runs:
-        inspect_model(run.recipe)
-    recipe, sweep = plan.runs[0].recipe, plan.runs[0].sweep
-    columns = plan.job.columns(recipe)
-    train_data, held_out = load_splits(recipe, columns)
-    if sweep.eval_file == str(output.path / HELD_OUT):
-        (prompts,) = coverage_prompts(recipe, columns, held_out).values()
+    recipes = {run.variant: run.recipe for run in plan.runs}
+    variants = {name: variant_inputs(plan.job, recipe) for name, recipe in recipes.items()}
+    inputs = [trial_inputs(run, variants[run.variant]) for run in plan.runs]
+    refuse(dict.fromkeys(problem for each in zip(plan.runs, inputs, strict=True) for problem in changes(*each)))
+
+    first, sweep = variants[plan.runs[0].variant], plan.runs[0].sweep
+    tested = {(str(run.sweep.eval_file), *sorted(p.id for p in variants[run.variant].held_out)) for run in plan.runs}
+    if len(tested) > 1:
+        raise SetupError("The variants would hold out different prompts. Give them one `eval_file`.")
+    refuse((replace(sweep, eval_file=None, dataset_name=HELD_OUT) if first.held_out else sweep).problems())
+    prompts = first.held_out or read_prompts(sweep)
+    count = len(scorer_for(sweep, prompts).usable(prompts, sweep.num_prompts))
+    if first.held_out and not dry_run:
         rows = ({**row, "prompt": p.content, **p.template_columns()} for p in prompts for row in p.rows)
         output.write(HELD_OUT, "".join(json.dumps(row, default=str) + "\n" for row in rows))
-    refuse(sweep.problems())
-    if any(run.sweep.eval_file != sweep.eval_file for run in plan.runs):
-        raise SetupError("Every variant must be tested on the same prompts.")
-    prompts = read_prompts(sweep)
-    count = len(scorer_for(sweep, prompts).usable(prompts, sweep.num_prompts))
+
     blocks = default_blocks(count) if sweep.num_blocks is None else sweep.num_blocks
     samples = count * (2 * blocks or 1) * (sweep.num_samples or DEFAULT_NUM_SAMPLES) * max(len(sweep.grid), 3)
-    finished, steps = sum(is_finished_as(run.recipe) for run in plan.runs), _steps(plan, train_data)
+    finished = sum(_is_finished(run) and not run.recipe["overwrite_output_dir"] for run in plan.runs)
     search = f"at most {round(MOST_PLAIN_SWEEPS * samples):,} samples" if sweep.search else "every setting"
-    return (
-        f"This trains {len(plan.runs)} models, {finished} of them finished already, for {steps} each. It then draws "
-        f"{search} from each, on {count:,} prompts. After the first, it says how long the rest will take."
+    steps = _steps(plan, first.rows)
+    return inputs, (
+        f"This trains {len(plan.runs)} models, {finished} of them finished already, for {steps} each. "
+        f"It then draws {search} from each, on {count:,} prompts. After the first, it says how long the rest will take."
     )
 
 
-def _steps(plan: Plan, data: Data) -> str:
+def _steps(plan: Plan, rows: int | None) -> str:
     recipe = plan.runs[0].recipe
-    if recipe["max_steps"] > 0 or not isinstance(data, Sized):
+    if recipe["max_steps"] > 0 or rows is None:
         return f"{recipe['max_steps']:,} steps"
     batch = recipe["per_device_train_batch_size"] * recipe["gradient_accumulation_steps"] * PartialState().num_processes
-    return f"about {math.ceil(recipe['num_train_epochs'] * math.ceil(len(data) / batch)):,} steps"
+    return f"about {math.ceil(recipe['num_train_epochs'] * math.ceil(rows / batch)):,} steps"

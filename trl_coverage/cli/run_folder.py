@@ -1,10 +1,9 @@
 """The output folder of a training run: protecting an earlier run, resuming, and recording how this one was made."""
 
 import platform
-from collections.abc import Iterator
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import yaml
 from pydantic import Field, TypeAdapter
@@ -101,7 +100,7 @@ class RunFolder(TrainerCallback):
         self._refuse_replacing(has_weights and not self._in_place and not starts_over, starts_over)
 
         self.record = RunRecord(
-            train_file_sha256=_file_digest(recipe),
+            train_file_sha256=self._file_digest(),
             wandb_id=earlier.wandb_id if self._in_place else None,
             finished=False,
             split_by_row=self.checkpoint is not None and earlier.split_by_row,
@@ -157,8 +156,11 @@ class RunFolder(TrainerCallback):
 
     def _compare_with(self, recipe_file: Path, earlier: RunRecord) -> None:
         """A checkpoint's weights were trained with its recipe, and its optimizer would ignore a new one."""
+        before = public_settings(yaml.safe_load(recipe_file.read_bytes() if recipe_file.is_file() else "{}"))
         keeps_model, problems, noted = self.record.extends_a_model and not self.recipe["overwrite_output_dir"], [], {}
-        for key, was, now in _changes(recipe_file, self.recipe):
+        for key, now in self._resolved().items():
+            if (was := before.get(key, now)) == now or key.startswith(_FREE_TO_CHANGE):
+                continue
             if key in _LAYOUT or (key in _LENGTHS and not (keeps_model and now < was)):
                 noted[key] = was
             else:
@@ -170,8 +172,16 @@ class RunFolder(TrainerCallback):
         if noted:
             self.record.resumes.append(Resume(step=self._step, earlier=noted))
 
+    def _file_digest(self) -> str | None:
+        name = self.recipe["train_file"]
+        return digest_of(path) if isinstance(name, str) and (path := Path(name).expanduser()).is_file() else None
+
+    def _resolved(self) -> dict[str, object]:
+        values = TypeAdapter(object).dump_python({key: self.recipe[key] for key in sorted(self.recipe.defaults)})
+        return public_settings(values) | {"resume_from_checkpoint": None, "overwrite_output_dir": False}
+
     def _recipe_text(self) -> str:
-        return yaml.safe_dump(_resolved(self.recipe), allow_unicode=True)
+        return yaml.safe_dump(self._resolved(), allow_unicode=True)
 
     def _write_record(self) -> None:
         versions = {each.name: each.version for each in distributions() if each.name in _PACKAGES | _EXTRAS}
@@ -184,32 +194,6 @@ class RunFolder(TrainerCallback):
             raise SetupError(f"{checkpoint} is of a full fine-tuning, and cannot resume with `use_peft`.")
         if (checkpoint / "adapter_config.json").is_file() and not is_adapter:
             raise SetupError(f"{checkpoint} is of an adapter, and needs `use_peft` to resume.")
-
-
-def is_finished_as(recipe: Recipe) -> bool:
-    """Whether `output_dir` holds the model that this recipe would train."""
-    folder = output_of(recipe).path
-    record = RUN_FILE.read(folder / RECORD_NAME)
-    is_whole = record is not None and record.finished and record.train_file_sha256 == _file_digest(recipe)
-    return is_whole and not any(_changes(folder / RECIPE_NAME, recipe))
-
-
-def _changes(recipe_file: Path, recipe: Recipe) -> Iterator[tuple[str, Any, Any]]:
-    """Each key that decides the weights and has another value now, with the earlier and the new one."""
-    before = public_settings(yaml.safe_load(recipe_file.read_bytes() if recipe_file.is_file() else "{}"))
-    for key, now in _resolved(recipe).items():
-        if (was := before.get(key, now)) != now and not key.startswith(_FREE_TO_CHANGE):
-            yield key, was, now
-
-
-def _resolved(recipe: Recipe) -> dict[str, object]:
-    values = TypeAdapter(object).dump_python({key: recipe[key] for key in sorted(recipe.defaults)})
-    return public_settings(values) | {"resume_from_checkpoint": None, "overwrite_output_dir": False}
-
-
-def _file_digest(recipe: Recipe) -> str | None:
-    name = recipe["train_file"]
-    return digest_of(path) if isinstance(name, str) and (path := Path(name).expanduser()).is_file() else None
 
 
 def _run_around(model: Path) -> list[Path]:

@@ -40,19 +40,21 @@ def study_folder(config: StudyConfig, result_file: str, *other_files: str) -> It
 
 
 @contextmanager
-def replacing_result(config: StudyConfig, file: RecordFile[R], result: R, *companions: str) -> Iterator[None]:
+def replacing_result(
+    output: OutputFolder, overwrite: bool, file: RecordFile[R], result: R, *companions: str
+) -> Iterator[None]:
     """Keep a finished result that differs, let the block write its companions, and write the result last."""
-    folder = config.folder
-    earlier = None if config.overwrite_output_dir else file.read(folder)
+    folder = output.path
+    earlier = None if overwrite else file.read(folder)
     if earlier is not None and not _figures(earlier).items() <= _figures(result).items():
         kept = next(path for n in count(1) if not (path := folder / "earlier" / str(n)).exists())
         for name in (*companions, file.name):
             if (folder / name).exists():
                 write_whole(kept / name, (folder / name).read_bytes())
         print(f"{folder} held another result, which is kept in {kept}.", flush=True)
-        study_files(config).remove(file.name)  # or a kill would leave it beside the new companions
+        output.remove(file.name)  # or a kill would leave it beside the new companions
     yield
-    study_files(config).write(file.name, file.text(result))
+    output.write(file.name, file.text(result))
 
 
 def _figures(result: Record) -> dict:

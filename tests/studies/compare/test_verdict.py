@@ -22,16 +22,14 @@ def runs(rng, seeds, units, by_seed, by_unit, gain=0.0, line=LINE):
 @pytest.mark.parametrize(("seeds", "by_seed", "by_unit"), [(3, 0, 0), (3, 0.03, 0.1), (2, 0.05, 0), (5, 0, 0.2)])
 def test_two_identical_variants_seldom_have_a_winner(seeds, by_seed, by_unit):
     rng, trials = np.random.default_rng(0), 300
-    found = (
-        difference_of("b", *(runs(rng, seeds, 10, by_seed, by_unit) for _ in "ab"), 0, 0.05) for _ in range(trials)
-    )
+    found = (difference_of("b", *(runs(rng, seeds, 10, by_seed, by_unit) for _ in "ab"), 0.05) for _ in range(trials))
     assert sum(verdict_on(each) != "cannot tell" for each in found) <= stats.binom.ppf(0.95, trials, 0.05)
 
 
 @pytest.mark.parametrize(("gain", "verdict"), [(0.15, "better"), (-0.15, "worse")])
 def test_a_real_difference_is_found(gain, verdict):
     rng = np.random.default_rng(0)
-    found = difference_of("b", runs(rng, 3, 100, 0.01, 0.05), runs(rng, 3, 100, 0.01, 0.05, gain), 0, 0.05)
+    found = difference_of("b", runs(rng, 3, 100, 0.01, 0.05), runs(rng, 3, 100, 0.01, 0.05, gain), 0.05)
     assert verdict_on(found) == verdict and found.difference.low < gain < found.difference.high
 
 
@@ -41,15 +39,20 @@ def test_more_recall_further_along_the_same_frontier_is_no_gain():
         "b",
         runs(rng, 3, 400, 0, 0, line=LINE),
         runs(rng, 3, 400, 0, 0, line=LINE + np.array([[-0.15], [0.15]])),
-        0,
         0.05,
     )
     assert found.precision == pytest.approx(0.5, abs=0.01) and found.own == pytest.approx(found.first, abs=0.02)
 
 
-def test_a_run_that_misses_the_floor_counts_as_no_recall():
+def test_recall_is_interpolated_between_temperatures():
     assert recall_by_unit(np.tile(LINE, (4, 1, 1)), 0.8).tolist() == pytest.approx([0.4] * 4)
-    assert not recall_by_unit(np.tile(LINE, (4, 1, 1)), 0.95).any()
+
+
+@pytest.mark.parametrize(("seeds", "units"), [(2, 10), (2, 25), (3, 50)])
+def test_nor_do_identical_variants_that_pass_or_fail_each_prompt(seeds, units):
+    rng = np.random.default_rng(0)
+    tables = (np.subtract(*(rng.random((2, seeds, units)) < 0.2).astype(float)) for _ in range(400))
+    assert np.mean([not (each := Crossed.of(table).estimate()).low <= 0 <= each.high for table in tables]) <= 0.05
 
 
 def test_with_seeds_alone_to_blame_it_is_the_t_interval():

@@ -82,7 +82,7 @@ def _calibrate(config: CalibrationConfig, ranks: PartialState) -> CalibrationStu
         isotonic=saved.knots,
         thresholds=findings.steps,
     )
-    with replacing_result(config, STUDY_FILE, study, CALIBRATION_FILE.name):
+    with replacing_result(study_files(config), config.overwrite_output_dir, STUDY_FILE, study, CALIBRATION_FILE.name):
         study_files(config).write(CALIBRATION_FILE.name, CALIBRATION_FILE.text(calibration))
     return study
 

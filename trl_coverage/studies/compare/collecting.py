@@ -1,6 +1,6 @@
 """A comparison, from the runs and the searches that it has made."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,8 +53,7 @@ def collect(key: str, trials: Mapping[str, Sequence[Trial]]) -> Comparison:
     frontiers = {trial: np.array([own[unit] for unit in shared]) for trial, own in by_unit.items()}
 
     (_, baseline), *rest = ((name, [frontiers[each] for each in own]) for name, own in trials.items())
-    floor, alpha = first.frontier.min_precision, FALSE_VERDICTS / len(rest)
-    differences = [difference_of(name, baseline, own, floor, alpha) for name, own in rest]
+    differences = [difference_of(name, baseline, own, FALSE_VERDICTS / len(rest)) for name, own in rest]
     scale = first.frontier.budget if first.frontier.by_variety else 1
     verdicts = {each.name: verdict_on(each) for each in differences}
     for each in differences:
@@ -71,8 +70,20 @@ def collect(key: str, trials: Mapping[str, Sequence[Trial]]) -> Comparison:
             for name, own in read.items()
         ],
         differences=differences,
-        notes=[*dict.fromkeys(note for note in first.sweep.notes if all(note in each.sweep.notes for each in others))],
+        notes=[
+            *_unrecommended(read),
+            *dict.fromkeys(note for note in first.sweep.notes if all(note in each.sweep.notes for each in others)),
+        ],
     )
+
+
+def _unrecommended(read: Mapping[str, Sequence[_Read]]) -> Iterator[str]:
+    for name, own in read.items():
+        if count := sum(each.sweep.recommended_settings is None for each in own):
+            yield (
+                f"{name}: in {count} of {len(own)} runs nothing meets the floor, or too few samples are right to "
+                "choose by. They count all the same."
+            )
 
 
 def _read(trial: Trial) -> _Read:
@@ -89,13 +100,16 @@ def _recommended_frontier(read: _Read) -> dict[object, NDArray]:
     search, plain = SearchAnalysis().result_in(read.sweep), read.frontier.units
     if search and (units := search.units):
         return dict(zip(units.ids, np.stack([units.precision, units.recall], axis=1)[:, :, :-1], strict=True))
-    return dict(zip(plain.ids, up_to_peak(read.frontier, plain.ids), strict=True))
+    end = search and search.meets_floor and search.temperatures.index(search.best_temperature.settings.temperature) + 1
+    return dict(zip(plain.ids, up_to_peak(read.frontier, plain.ids)[:, :, : end or None], strict=True))
 
 
 def _seed_result(read: _Read, frontier: NDArray, scale: int) -> SeedResult:
     history, (precision, recall) = History.read(read.trial.run), frontier[:, :, -1].mean(axis=0).tolist()
     logged = {name: series[max(series)] for name, key in LOGGED.items() if (series := history.series(key))}
-    settings = read.sweep.recommended_settings
+    search, settings = SearchAnalysis().result_in(read.sweep), read.sweep.recommended_settings
+    if settings and search and not search.winner:
+        settings = search.best_temperature.settings
     return SeedResult(
         seed=read.trial.seed, settings=settings, precision=precision, recall=recall * scale, logged=logged
     )

@@ -46,14 +46,11 @@ class Crossed:
         return next((n for n in more if self._would_show(self.seeds, n, alpha)), None)
 
     def _would_show(self, seeds: int, units: int, alpha: float) -> bool:
-        critical, error = self._critical_and_error(seeds, units, alpha, planning=True)
+        critical, error = self._critical_and_error(seeds, units, alpha)
         return bool(abs(self.mean) > (critical + stats.norm.ppf(POWER)) * error)
 
-    def _critical_and_error(self, seeds: int, units: int, alpha: float, planning: bool = False) -> tuple[float, float]:
+    def _critical_and_error(self, seeds: int, units: int, alpha: float) -> tuple[float, float]:
         """Cochran and Cox's critical value, which errs on the safe side with two or three seeds."""
-        of_seeds = (
-            max(self.of_seeds, 0) if planning else self.of_seeds
-        )  # else it is the seeds' own spread, less the rest
-        parts = np.array([(of_seeds + self.of_neither / units) / seeds, max(self.of_units, 0) / units]).clip(min=0)
+        parts = np.array([(max(self.of_seeds, 0) + self.of_neither / units) / seeds, max(self.of_units, 0) / units])
         criticals = stats.t.ppf(1 - alpha / 2, [seeds - 1, units - 1])
         return float(np.average(criticals, weights=parts + 1e-300)), math.sqrt(parts.sum())

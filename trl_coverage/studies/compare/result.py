@@ -12,7 +12,7 @@ Verdict = Literal["better", "worse", "cannot tell"]
 
 class SeedResult(Record):
     seed: int
-    settings: Settings | None  # what its search recommends
+    settings: Settings | None  # where its search saw most recall; None if it recommends nothing
     precision: float  # there, on the test split
     recall: float
     logged: dict[str, float]  # for DPO: accuracy and drift at the end of training

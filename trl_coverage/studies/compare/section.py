@@ -52,7 +52,7 @@ def comparison_section(found: Comparison) -> Section:
         ),
         Table(
             "Each run",
-            [found.key, "seed", "recommended", good, wide],
+            [found.key, "seed", "best setting", good, wide],
             runs,
             f"Figures are where the search saw most {wide}.",
         ),
@@ -69,7 +69,7 @@ def comparison_section(found: Comparison) -> Section:
 def _what_it_would_take(found: Comparison, each: Difference) -> str:
     if each.difference is None:
         return f"{each.name}: a verdict needs two seeds and two test {found.unit}s at least."
-    units = "held-out prompts" if found.unit == "prompt" else "blocks"
+    units = "held-out prompts" if found.unit == "prompt" else "blocks, for both splits,"
     ways = [f"{count:,} {what}" for count, what in ((each.seeds_needed, "seeds"), (each.units_needed, units)) if count]
     if not ways:
         return f"{each.name}: a difference this small would take more of both seeds and {units}, if there is one."

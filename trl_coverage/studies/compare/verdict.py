@@ -15,8 +15,8 @@ Frontiers = Sequence[NDArray]  # for each seed [units, 2, T]: precision and reca
 WITHIN_REACH = 0.95  # of a run's highest precision, at which a few prompts decide whether it is reached
 
 
-def difference_of(name: str, first: Frontiers, own: Frontiers, floor: float, alpha: float) -> Difference:
-    level = floor or common_precision(first, own)
+def difference_of(name: str, first: Frontiers, own: Frontiers, alpha: float) -> Difference:
+    level = common_precision(first, own)
     before, after = (np.array([recall_by_unit(each, level) for each in side]) for side in (first, own))
     crossed = Crossed.of(after - before) if min(before.shape) > 1 else None
     found = Difference(
@@ -48,10 +48,5 @@ def common_precision(first: Frontiers, own: Frontiers) -> float:
 
 
 def recall_by_unit(frontier: NDArray, level: float) -> NDArray:
-    """[units] whose mean is the recall at `level`, and whose spread holds the noise of the interpolation too.
-
-    A run that never reaches the level has no recall there. Leaving it out would flatter its variant.
-    """
-    if frontier[:, 0].mean(axis=0).max() < level - 1e-12:
-        return np.zeros(len(frontier))
+    """[units] whose mean is the recall at `level`, and whose spread holds the noise of the interpolation too."""
     return pseudo_values(frontier, lambda mean: float(mean[1] @ weights_at_precision(mean[0], level)))

@@ -103,7 +103,7 @@ def _save(sweep: Sweep, fields: dict, notes: list[str], winner: Winner | None, m
     if settings and drawn and not (config.samples_file or config.server_url):
         start = models.start if models and settings.blend != 1 else None
         files[RECOMMENDED_FILE.name] = RECOMMENDED_FILE.text(RecommendedModel.of(config, settings, start, drawn))
-    with replacing_result(config, SWEEP_FILE, result, *COMPANIONS):
+    with replacing_result(study_files(config), config.overwrite_output_dir, SWEEP_FILE, result, *COMPANIONS):
         study_files(config).remove(*(name for name in COMPANIONS if name not in files))  # they no longer hold
         for name, text in files.items():
             study_files(config).write(name, text)

@@ -51,8 +51,9 @@ def test_noise_seldom_passes_for_a_gain():
 
 
 def test_a_lever_that_adds_nothing_is_left_out():
-    pulled = np.array([SPACE.levers[searched(true_figures(blend=0.15), seed)[0].winner] for seed in range(10)])
-    assert pulled[:, 2].all() and pulled[:, :2].sum() <= 4
+    choices = [searched(true_figures(blend=0.15), seed)[0] for seed in range(10)]
+    pulled, by_the_highest = (SPACE.levers[[getattr(each, name) for each in choices]] for name in ("winner", "highest"))
+    assert pulled[:, 2].all() and pulled[:, :2].sum() <= 4 < by_the_highest[:, :2].sum()
 
 
 def test_levers_that_only_gain_together_stay():

@@ -20,6 +20,7 @@ LEAST_PASSES, LEAST_EXPLORING, SHARE_EXPLORING = 12, 2, 0.75
 class Choice:
     reference: int | None  # the temperature alone with most recall, of those that meet the floor
     winner: int | None  # None where no lever gains
+    highest: int | None  # the best that was found, whatever it pulls
     alone: dict[str, int]  # the best setting that pulls only this lever
     barred: int | None  # a better one than these, which may not be recommended
 
@@ -55,7 +56,7 @@ def choose(evidence: Evidence, shown: NDArray, recommendable: NDArray, floor: fl
     proven = {lever: each for lever, each in alone.items() if recommendable[each] and gains(each, reference)}
 
     allowed = recommendable.copy()
-    winner = best(allowed, MOST_TRIES)
+    winner = highest = best(allowed, MOST_TRIES)
     for lever, pulls in zip(LEVERS * 2, [*levers.T] * 2, strict=True):  # dropping one can bring another in
         if winner is not None and pulls[winner] and lever not in proven:
             without = best(allowed & ~pulls)
@@ -67,7 +68,7 @@ def choose(evidence: Evidence, shown: NDArray, recommendable: NDArray, floor: fl
     believed = evidence.belief().mean
     chosen = reference if winner is None else winner
     better = shown & ~recommendable & (believed[:, RECALL] > (-1 if chosen is None else believed[chosen, RECALL]))
-    return Choice(reference, winner, alone, _top(believed, better, floor))
+    return Choice(reference, winner, highest, alone, _top(believed, better, floor))
 
 
 def _best(evidence: Evidence, among: NDArray, floor: float, reserve: int, tries: int) -> int | None:

@@ -51,6 +51,7 @@ class Search(Record):
     levers: list[Lever]
     stratified: Trial | None  # its change is from the recommendation
     not_recommended: Trial | None  # better than the recommendation, but it may undo the fine-tune
+    within_noise: Trial | None = None  # the best that was found, if it pulls a lever that was left out
     kept_gain: KeptGain | None
     grid: list[Trial]  # every setting, where all were measured
     best_of_grid: list[int]  # for each model and decoder, the place of the temperature with most selection recall

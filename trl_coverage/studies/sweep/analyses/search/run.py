@@ -191,6 +191,12 @@ class _Searcher:
                 setting in finals.scores or evidence.cells_left >= finals.spent + finals.units
             )
 
+        def shown(setting: int | None) -> Trial | None:
+            if setting is None or not affords(setting):
+                return None
+            finals.add([setting])
+            return trial(setting)
+
         finals.add(choice.alone.values())
         stratified = self._stratified(self.plain.recommended if winner is None else winner, finals)
         finals.add(space.cooler_than(winner) if winner is not None and self.config.whole_frontier else ())
@@ -201,8 +207,8 @@ class _Searcher:
                 if matched := finals.matched(winner, reference):
                     break
             matched = matched or finals.matched(winner, reference)
-        barred = choice.barred if affords(choice.barred) else None
-        finals.add([] if barred is None else [barred])
+        is_new = choice.highest not in (winner, *choice.alone.values(), *space.plain)
+        barred, unproven = (shown(each) for each in (choice.barred, choice.highest if is_new else None))
         pulled = dict(zip(LEVERS, space.levers[winner or 0].tolist(), strict=True))
         by_family = evidence.values[:, :, RECALL].mean(axis=1).reshape(-1, len(space.plain))
         return Search(
@@ -218,7 +224,8 @@ class _Searcher:
             units=None if winner is None else finals.compared(winner, reference),
             levers=[Lever(name=name, alone=trial(at), recommended=pulled[name]) for name, at in choice.alone.items()],
             stratified=stratified,
-            not_recommended=None if barred is None else trial(barred),
+            not_recommended=barred,
+            within_noise=unproven,
             kept_gain=kept,
             grid=[*map(trial, range(len(space.settings) * is_grid))],
             best_of_grid=[at * len(space.plain) + int(row.argmax()) for at, row in enumerate(by_family) if is_grid],

@@ -53,6 +53,8 @@ def _findings(search: Search, axes: Axes) -> Iterator[str]:
     if search.stratified:
         added = figure(wide, search.stratified.change[wide], "+")
         yield f"Stratified sampling would add {added}. Ordinary servers cannot do it, so it is not recommended."
+    if search.within_noise:
+        yield f"{search.within_noise.settings.label} looked better on the selection split. More prompts would tell."
     if search.not_recommended:
         why = (
             f"it keeps under {SHARE_KEPT:.0%} of the run's gain"
@@ -77,6 +79,7 @@ def _levers(search: Search, axes: Axes) -> Table:
     others = {
         "recommended": search.winner,
         "the same, stratified": search.stratified,
+        "best found, within noise": search.within_noise,
         "not recommended": search.not_recommended,
     }
     if not search.winner:
