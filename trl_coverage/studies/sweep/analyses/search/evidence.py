@@ -22,6 +22,7 @@ class Evidence:
     def __init__(self, space: Space, plain: NDArray, measure: Measure, cells: float) -> None:
         """`plain` is [temperatures, units, figures]."""
         self.space, self.measure, self.cells_left, self.units = space, measure, cells, plain.shape[1]
+        self.spent = 0
         self.values = np.full((len(space.settings), *plain.shape[1:]), np.nan)
         self.values[space.plain] = plain
         self.noise, self._alike = noise_of(plain), likeness(space.coordinates)
@@ -31,7 +32,7 @@ class Evidence:
         chosen = [*(range(self.units) if units is None else units)]
         if cells := [(int(s), int(u)) for s in settings for u in chosen if np.isnan(self.values[s, u, 0])]:
             self.values[tuple(np.transpose(cells))] = self.measure(cells)
-            self.cells_left -= len(cells)
+            self.cells_left, self.spent = self.cells_left - len(cells), self.spent + len(cells)
 
     @property
     def lacking(self) -> NDArray:

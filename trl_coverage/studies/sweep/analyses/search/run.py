@@ -1,9 +1,7 @@
 """A search from start to end. Every rank takes each step, on the figures that the first one scored."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -34,8 +32,9 @@ from .evidence import FLOORED, PRECISION, RECALL, Evidence
 from .finals import Finals
 from .kept_gain import held_out_of, most_loss
 from .models import Models
-from .result import KeptGain, Lever, ModelLoss, Search, Trial
-from .space import LEVERS, Space
+from .reporting import Reporter
+from .result import KeptGain, ModelLoss, Search
+from .space import Space
 from .trials import Cell, Figures, Score, Trials
 
 MOST_HELD_OUT_PROMPTS = 200
@@ -103,7 +102,6 @@ class _Searcher:
         test_units = len(plain.test.prompts) * len(plain.test.blocks)
         kept = self._kept_gain()
         shown, recommendable = self._masks(kept)
-        in_plain = len(space.plain) * (len(units) + test_units)
         in_grid = (len(space.settings) - len(space.plain)) * (len(units) + test_units) + config.stratified * test_units
         allowed = cells_allowed(len(space.plain), len(units), test_units) if config.search else in_grid
         quiet = not PartialState().is_main_process
@@ -129,8 +127,7 @@ class _Searcher:
                 choice = choose(evidence, shown, recommendable, config.min_precision)
                 finals.add(range(len(space.settings)))
             choice = self._unless_junk(choice, evidence, finals)
-            result = self._on_test(choice, evidence, finals, kept)
-            result.cost = 1 + (allowed - evidence.cells_left + finals.spent) / in_plain
+            result = Reporter(config, choice, evidence, finals).report(plain.recommended, kept)
             progress.total = progress.n
         if choice.winner is None or result.winner is None:
             return result, None
@@ -178,69 +175,3 @@ class _Searcher:
         temperature = [self.space.settings[winner].temperature]
         advice = recommend(temperature, selection, finals.measured([winner]), self.config.min_precision, junk_can_hit)
         return replace(choice, winner=None) if advice.place is None else choice
-
-    def _on_test(self, choice: Choice, evidence: Evidence, finals: Finals, kept: KeptGain | None) -> Search:
-        """In order of importance, for as long as the cells last."""
-        space, winner, is_grid = self.space, choice.winner, not self.config.search
-        most_precise = int(evidence.values[space.plain, :, FLOORED].mean(axis=1).argmax())
-        reference = most_precise if choice.reference is None else choice.reference
-        trial = partial(finals.trial, against=reference)
-
-        def affords(setting: int | None) -> bool:
-            return setting is not None and (
-                setting in finals.scores or evidence.cells_left >= finals.spent + finals.units
-            )
-
-        def shown(setting: int | None) -> Trial | None:
-            if setting is None or not affords(setting):
-                return None
-            finals.add([setting])
-            return trial(setting)
-
-        finals.add(choice.alone.values())
-        stratified = self._stratified(self.plain.recommended if winner is None else winner, finals)
-        finals.add(space.cooler_than(winner) if winner is not None and self.config.whole_frontier else ())
-        matched = None
-        if winner is not None and choice.reference is not None:
-            for cooler in filter(affords, self._cooler(winner, reference, evidence)):
-                finals.add([cooler])
-                if matched := finals.matched(winner, reference):
-                    break
-            matched = matched or finals.matched(winner, reference)
-        is_new = choice.highest not in (winner, *choice.alone.values(), *space.plain)
-        barred, unproven = (shown(each) for each in (choice.barred, choice.highest if is_new else None))
-        pulled = dict(zip(LEVERS, space.levers[winner or 0].tolist(), strict=True))
-        by_family = evidence.values[:, :, RECALL].mean(axis=1).reshape(-1, len(space.plain))
-        return Search(
-            by_variety=self.plain.axes == BY_VARIETY,
-            min_precision=self.config.min_precision,
-            temperatures=[*space.temperatures],
-            num_settings=len(space.settings),
-            cost=math.nan,
-            best_temperature=trial(reference),
-            meets_floor=choice.reference is not None,
-            winner=None if winner is None else trial(winner),
-            matched=matched,
-            units=None if winner is None else finals.compared(winner, reference),
-            levers=[Lever(name=name, alone=trial(at), recommended=pulled[name]) for name, at in choice.alone.items()],
-            stratified=stratified,
-            not_recommended=barred,
-            within_noise=unproven,
-            kept_gain=kept,
-            grid=[*map(trial, range(len(space.settings) * is_grid))],
-            best_of_grid=[at * len(space.plain) + int(row.argmax()) for at, row in enumerate(by_family) if is_grid],
-        )
-
-    def _cooler(self, winner: int, reference: int, evidence: Evidence) -> Iterator[int]:
-        """From the warmest that is believed to be as precise as the reference."""
-        believed, cooler = evidence.belief().mean[:, PRECISION], self.space.cooler_than(winner)
-        reaching = [each for each in cooler if believed[each] >= believed[reference] or each == cooler[-1]]
-        return iter(reaching)
-
-    def _stratified(self, setting: int | None, finals: Finals) -> Trial | None:
-        wanted = (
-            (self.config.search or self.config.stratified) and not self.config.server_url and self.design.budget > 1
-        )
-        if setting is None or not (wanted and self.space.settings[setting].temperature):
-            return None
-        return finals.trial(setting, setting, stratified=finals.measure([setting], stratified=True)[0])
