@@ -28,7 +28,7 @@ SMALLER = sized({}, {"temperatures": [1], "blends": [0.5], "min_p": [0, 0.1]})
 
 def held_out_rows(data, task):
     if task == "protoqa":
-        return held_out_protoqa(data, sized(300, 4))
+        return held_out_protoqa(data, sized(432, 4))
     rows = read_rows(f"{data}/comve_test.jsonl")
     count = sized(100 if task == "comve" else 48, 4)
     chosen = set(random.Random(0).sample(sorted({row["prompt"] for row in rows}), count))

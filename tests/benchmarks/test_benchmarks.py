@@ -82,6 +82,7 @@ def save_data(folder):
         "qa_feedback_train": pairs(120),
         "qa_feedback_test": pairs(30, seed=1),
         **dict.fromkeys(["comve_validation", "comve_test"], worded),
+        "comve_pairs_train": pairs(4),
         "comve_train": [{"prompt": each, "completion": " abc."} for each in questions[10:]],
         "protoqa_test": [*worded, *({"prompt": each, "completion": a} for each in questions[12:] for a in "bcb")],
         "nq301_judgments": [

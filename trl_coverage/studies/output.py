@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trl_coverage.core.output_folder import OutputFolder
 from trl_coverage.core.ranks import held_by_first_rank, on_first_rank
-from trl_coverage.core.records import R, Record, RecordFile
+from trl_coverage.core.records import R, RecordFile
 from trl_coverage.core.storage import write_whole
 from trl_coverage.errors import SetupError
 
@@ -46,7 +46,7 @@ def replacing_result(
     """Keep a finished result that differs, let the block write its companions, and write the result last."""
     folder = output.path
     earlier = None if overwrite else file.read(folder)
-    if earlier is not None and not _figures(earlier).items() <= _figures(result).items():
+    if earlier is not None and _differs(earlier.as_json(), result.as_json()):
         kept = next(path for n in count(1) if not (path := folder / "earlier" / str(n)).exists())
         for name in (*companions, file.name):
             if (folder / name).exists():
@@ -57,5 +57,6 @@ def replacing_result(
     output.write(file.name, file.text(result))
 
 
-def _figures(result: Record) -> dict:
-    return {name: value for name, value in result.as_json().items() if name != "notes" and value is not None}
+def _differs(earlier: dict, now: dict) -> bool:
+    """A field that an earlier release did not write is no difference."""
+    return any(value != now.get(name) for name, value in earlier.items() if name != "notes")

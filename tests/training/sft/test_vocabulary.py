@@ -1,6 +1,5 @@
 """An adapter trained under another tokenizer's chat template loads again, continues and merges."""
 
-import re
 from pathlib import Path
 
 import pytest
@@ -9,10 +8,11 @@ from peft import AutoPeftModelForCausalLM
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import SFTConfig, SFTTrainer
 
-from tests.support.data import ROOT, as_chat, completions, pairs, write_jsonl
+from tests.support.data import as_chat, completions, pairs, write_jsonl
 from tests.support.models import CHAT_TEMPLATE, QUIET, lora, make_tokenizer, save_tiny_model, save_trained_adapter
 from tests.support.training import dpo, logged, sft
 from trl_coverage import SweepConfig, run_sweep
+from trl_coverage.cli.main import main
 from trl_coverage.errors import SetupError
 
 CHATS = list(map(as_chat, completions(8)))
@@ -100,14 +100,14 @@ def test_an_existing_adapter_cannot_take_new_tokens(tiny):
 
 
 @pytest.mark.parametrize("name", ["plain", "padded and tied"])
-def test_a_model_merged_as_the_manual_says_stops_at_its_end_of_turn(name):
+def test_an_exported_model_stops_at_its_end_of_turn(name):
     base = save_tiny_model("base", chat_template=None, **MODELS[name])
     rows = [as_chat({"prompt": "a?", "completion": "bc"})]
     fast = {"optim": "adamw_torch", "learning_rate": 0.03, "max_steps": 20}
     trainer = sft(base, rows, chat_template_path=save_donor(), peft_config=lora(), **fast)
     trainer.train()
     trainer.save_model("runs/cal_dpo")
-    exec(re.search(r"## Merging.*?```python\n(.*?)```", (ROOT / "docs/preferences.md").read_text(), re.DOTALL)[1], {})
+    assert main(["export", "runs/cal_dpo", "--output_dir", "runs/merged"]) == 0
 
     model, tokenizer = (kind.from_pretrained("runs/merged") for kind in (AutoModelForCausalLM, AutoTokenizer))
     prompt = tokenizer.apply_chat_template(rows[0]["prompt"], add_generation_prompt=True, return_tensors="pt")
