@@ -9,7 +9,7 @@ from benchmarks.frontier.size import sized
 from benchmarks.frontier.training import read_rows, write_rows
 from trl_coverage import SweepConfig
 from trl_coverage.compat.swapping import swapped
-from trl_coverage.core.intervals import pseudo_values
+from trl_coverage.core.intervals import Estimate, pseudo_values, t_interval
 from trl_coverage.report.text import percent
 from trl_coverage.studies.compare.crossed import Crossed
 from trl_coverage.studies.sweep import run as sweeping
@@ -63,7 +63,8 @@ def over_seeds(found):
     plain = np.mean([each["best_temperature"]["figures"]["recall"]["value"] for each in found])
     if len(found) < 2:
         return "one seed"
-    return f"{percent(Crossed.of(np.array(gains)).estimate(), '+')} on {100 * plain:.1f}, over {len(found)} seeds"
+    these = percent(Estimate(*t_interval(np.mean(gains, axis=0))), "+")
+    return f"{these} for these models, {percent(Crossed.of(np.array(gains)).estimate(), '+')} on {100 * plain:.1f}, over {len(found)} seeds"
 
 
 def search_jobs(runs, data):
