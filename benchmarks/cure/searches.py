@@ -64,7 +64,8 @@ def over_seeds(found):
     if len(found) < 2:
         return "one seed"
     these = percent(Estimate(*t_interval(np.mean(gains, axis=0))), "+")
-    return f"{these} for these models, {percent(Crossed.of(np.array(gains)).estimate(), '+')} on {100 * plain:.1f}, over {len(found)} seeds"
+    any_seed = percent(Crossed.of(np.array(gains)).estimate(), "+")
+    return f"{these} for these models, {any_seed} on {100 * plain:.1f}, over {len(found)} seeds"
 
 
 def search_jobs(runs, data):
