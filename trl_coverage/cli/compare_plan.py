@@ -60,13 +60,11 @@ def plan(keys: Keys, flags: list[str], vary: str, seeds: int, folder: Path, comm
     own = {name: value for name, value in keys.items() if name not in of_search}
     own = {"ddp_timeout": str(24 * 3600)} | own  # the other ranks wait while the first one scores
     own = own if {*own, *by_name} & set(_CHECKPOINTS) else _CHECKPOINTS | own
-    words = {
-        kind: [w for name, each in by_name.items() if (name in of_search) == kind for w in each]
-        for kind in (True, False)
-    }
-    searching = parse_recipe("compare", [SweepConfig], words[True], {n: v for n, v in keys.items() if n in of_search})
+    search_flags = [word for name, words in by_name.items() if name in of_search for word in words]
+    own_flags = [word for name, words in by_name.items() if name not in of_search for word in words]
+    searching = parse_recipe("compare", [SweepConfig], search_flags, {n: v for n, v in keys.items() if n in of_search})
     refuse(searching.problems)
-    given = read_training_recipe(job, words[False], own)
+    given = read_training_recipe(job, own_flags, own)
     if given["load_best_model_at_end"] or key == "load_best_model_at_end":
         raise SetupError(
             "Remove `load_best_model_at_end`. It would choose on the test prompts; the search chooses apart."
@@ -93,7 +91,7 @@ def plan(keys: Keys, flags: list[str], vary: str, seeds: int, folder: Path, comm
                 "false",
             ]
             forced += ["--output_dir", str(trial.run), "--run_name", f"{name}, seed {seed}"]
-            recipe = read_training_recipe(job, [*words[False], *forced, "--resume_from_checkpoint", "true"], own)
+            recipe = read_training_recipe(job, [*own_flags, *forced, "--resume_from_checkpoint", "true"], own)
             refuse(recipe.problems)
             runs.append(PlannedRun(name, trial, recipe, _sweep_for(recipe, searching, trial, folder)))
     if len({run.trial.run for run in runs}) < len(runs):
