@@ -65,16 +65,22 @@ def bytes_per_token(config: PreTrainedConfig, dtype: torch.dtype) -> int:
 def copied_share(config: PreTrainedConfig) -> float:
     """Of a token's bytes: what one layer takes for a copy of them, and for repeating its grouped heads."""
     layers = layer_configs(config)
-    heads = getattr(layers[0], "num_attention_heads", None) or 1
-    return (1 + heads / (getattr(layers[0], "num_key_value_heads", None) or heads)) / len(layers)
+    heads, key_heads = _head_counts(layers[0])
+    return (1 + heads / key_heads) / len(layers)
+
+
+def _head_counts(layer: PreTrainedConfig) -> tuple[int, int]:
+    """Of queries, and of keys."""
+    heads = getattr(layer, "num_attention_heads", None) or 1
+    return heads, getattr(layer, "num_key_value_heads", None) or heads
 
 
 def _key_width(layer: PreTrainedConfig) -> int:
     if rank := getattr(layer, "kv_lora_rank", None):  # latent attention keeps less
         return rank
-    heads = getattr(layer, "num_attention_heads", None) or 1
+    heads, key_heads = _head_counts(layer)
     width = getattr(layer, "head_dim", None) or getattr(layer, "hidden_size", heads) // heads
-    return (getattr(layer, "num_key_value_heads", None) or heads) * width
+    return key_heads * width
 
 
 def free_bytes(device: torch.device) -> float:
