@@ -36,7 +36,12 @@ class TreeAttention:
     cached: int = 0  # tokens that the tree continues, whose keys come first
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
-        query, key, value = (each.to(compute_dtype(value)) for each in (query, key, value))
+        dtype = compute_dtype(value)
+        if self.device.type == "cpu":  # its 16-bit kernel is compiled for each new shape, and ours seldom repeat
+            wide = (each.to(torch.promote_types(dtype, torch.float32)) for each in (query, key, value))
+            with torch.autocast("cpu", enabled=False):
+                return self.by_tiles(*wide, **options).to(dtype)
+        query, key, value = (each.to(dtype) for each in (query, key, value))
         is_small = self.cached + len(self.tree.tokens) <= MOST_MERGED_ON_GPU
         if not (is_small or options.get("dropout_p")) and suits_flash(query, key, value):
             return self._by_chains(query, key, value, options.get("scale"))
