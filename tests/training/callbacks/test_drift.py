@@ -17,6 +17,7 @@ def test_worked_drift_metrics():
             "drift/chosen_p10": -0.2,
             "drift/chosen_below_zero": 2 / 3,
             "drift/chosen_per_token": 0.5,
+            "drift/accuracy": 2 / 3,
             "drift/calibration_error": math.sqrt((0.25 + 0.49 + 0.49 + 1) / 6),
         }
     )

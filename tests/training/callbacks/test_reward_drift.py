@@ -53,6 +53,7 @@ def test_metrics_equal_float64_on_the_held_out_pairs(tiny, kind, precompute):
         "chosen_p10": 0.2 * np.quantile(ratios[:, 0], 0.1),
         "chosen_below_zero": (ratios[:, 0] < 0).mean(),
         "chosen_per_token": ratios[:, 0].sum() / sum(len(row["chosen"]) + 1 for row in HELD_OUT),
+        "accuracy": (ratios[:, 0] > ratios[:, 1]).mean(),
         "calibration_error": ((0.2 * ratios - gaps * [0.5, -0.5]) ** 2).mean() ** 0.5,
     }
     assert {key: logged(trainer, f"drift/{key}")[-1] for key in expected} == pytest.approx(expected, rel=1e-3)

@@ -13,5 +13,6 @@ def drift_metrics(ratios: NDArray, rewards: NDArray, chosen_lengths: NDArray, be
         "drift/chosen_p10": float(np.percentile(implicit[:, 0], 10)),
         "drift/chosen_below_zero": float((ratios[:, 0] < 0).mean()),
         "drift/chosen_per_token": float(ratios[:, 0].sum() / max(chosen_lengths.sum(), 1)),
+        "drift/accuracy": float((ratios[:, 0] > ratios[:, 1]).mean()),
         "drift/calibration_error": float(np.sqrt(np.square(implicit - rewards).mean())),
     }
