@@ -90,10 +90,40 @@ def test_dpo_has_accuracy_and_drift_beside_it_and_every_seed_holds_out_the_same_
     }
     found = compare("--vary", "loss_type=sigmoid,sigmoid+sft", "--seeds", "2", **keys, **SEARCH)
     logged = [each["logged"] for variant in found["variants"] for each in variant["seeds"]]
-    assert [*found["verdicts"]] == ["sigmoid+sft"] and all(len(each) == 3 for each in logged)
+    assert [*found["verdicts"]] == ["sigmoid+sft"] and all(len(each) == 4 for each in logged)
     assert "chosen per token" in capsys.readouterr().out and len(lines("out/held_out.jsonl")) == 8
     trained = [yaml.safe_load(path.read_text()) for path in Path("out").glob("*sft/*/run/resolved_recipe.yaml")]
     assert [(each["loss_type"], each["data_seed"]) for each in trained] == [(["sigmoid", "sft"], 42)] * 2
+
+
+def test_named_variants_each_have_their_own_keys_and_vary_picks_among_them(recipe):
+    variants = {"base": None, "flat": {"loss_type": "gem", "gem-beta": "5e-1", "learning_rate": 0.02}, "unused": {}}
+    recipe |= {"variants": variants, "learning_rate": 0.01, "max_steps": 2}
+    assert [*compare("--vary", "variant=base,flat", "--seeds", "1", **recipe)["verdicts"]] == ["flat"]
+    trained = {
+        path.parts[1]: [yaml.safe_load(path.read_text()).get(key) for key in ("loss_type", "gem_beta", "learning_rate")]
+        for path in Path("out").glob("*/*/run/resolved_recipe.yaml")
+    }
+    assert trained["variant=flat"] == ["gem", 0.5, 0.02] and trained["variant=base"][2] == 0.01 and len(trained) == 2
+    assert [*compare("--seeds", "1", **recipe)["verdicts"]] == ["flat", "unused"]
+
+
+@pytest.mark.parametrize(
+    ("variants", "flags", "message"),
+    [
+        (None, [], "Say what to compare"),
+        (["nll", "gem"], [], "a mapping of keys"),
+        ({"a": "nll", "b": "gem"}, [], "a mapping of keys"),
+        ({"a": {}, "b": {"lerning_rate": 1}}, [], "learning_rate"),
+        ({"a": {}, "b": {"num_samples": 3}}, [], "cannot be varied"),
+        ({"a": {}, "b": {"load_best_model_at_end": True}}, [], "choose on the test prompts"),
+        ({"a": {}, "b": {"learning_rate": 1}}, ["--learning_rate", "2"], "would replace"),
+        ({"a": {}, "b": {}}, ["--vary", "loss_type=nll,gem"], "only pick among them"),
+        ({"plain": {}, "flat": {}}, ["--vary", "variant=plain,falt"], "Did you mean `flat`"),
+    ],
+)
+def test_a_mistake_in_named_variants_is_refused(recipe, capsys, variants, flags, message):
+    assert message in refusal(capsys, "compare", *flags, **recipe | {"variants": variants})
 
 
 def test_a_dry_run_trains_nothing(recipe, capsys):

@@ -14,7 +14,11 @@ def run(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="trl-coverage compare", description=__doc__, allow_abbrev=False)
     parser.add_argument("--config", type=_path, help="A YAML recipe of `sft` or `dpo`.")
     parser.add_argument(
-        "--vary", action="append", required=True, metavar="KEY=A,B", help="The first is the one to beat."
+        "--vary",
+        action="append",
+        default=[],
+        metavar="KEY=A,B",
+        help="The first is the one to beat. By default, the recipe's `variants` are compared.",
     )
     parser.add_argument("--seeds", type=int, default=3, help="Default: %(default)s")
     parser.add_argument("--output_dir", type=_path, default=Path("runs/compare"), help="Default: %(default)s")
@@ -28,7 +32,7 @@ def run(argv: list[str]) -> None:
     from .recipe_file import read_recipe
 
     keys = read_recipe(options.config) if options.config else {}
-    planned = plan(keys, flags, options.vary[0], options.seeds, options.output_dir, options.trainer)
+    planned = plan(keys, flags, next(iter(options.vary), None), options.seeds, options.output_dir, options.trainer)
     carry_out(planned, options.output_dir, options.dry_run)
 
 

@@ -1,12 +1,10 @@
 """From one recipe and its flags to each run of a comparison, and the search that follows it."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import product
 from pathlib import Path
-
-from pydantic import JsonValue
 
 from trl_coverage.data.files import first_row, read_rows
 from trl_coverage.data.names import find_column
@@ -16,7 +14,9 @@ from trl_coverage.studies.compare.collecting import Trial
 from trl_coverage.studies.sweep.config import SweepConfig
 
 from . import dpo, sft
+from .compare_variants import BY_NAME, Keys, Variant, Variation, variation_of
 from .recipe import Recipe, parse_recipe
+from .recipe_file import VARIANTS
 from .training import Job, checked_args, keys_of, read_training_recipe
 
 JOBS: dict[str, Job] = {"sft": sft.JOB, "dpo": dpo.JOB}
@@ -26,8 +26,7 @@ _OURS_TO_SET = ("seed", "output_dir", "run_name", "resume_from_checkpoint", "ove
 # Keys of both kinds, which mean the same to a search.
 _HANDED_ON = ("dtype", "attn_implementation", "load_in_4bit", "trust_remote_code", "prompt_column", "completion_column")
 _CHECKPOINTS = {"save_strategy": "steps", "save_steps": "0.25"}  # for the search to try
-
-Keys = dict[str, JsonValue]
+_CHOOSES_ON_TEST = "Remove `load_best_model_at_end`. It would choose on the test prompts; the search chooses apart."
 
 
 @dataclass(frozen=True)
@@ -45,60 +44,59 @@ class Plan:
     runs: list[PlannedRun]  # a seed at a time
 
 
-def plan(keys: Keys, flags: list[str], vary: str, seeds: int, folder: Path, command: str | None) -> Plan:
+def plan(keys: Keys, flags: list[str], vary: str | None, seeds: int, folder: Path, command: str | None) -> Plan:
     """Every run's recipe is checked before any starts."""
-    key, _, listed = vary.partition("=")
-    key, values = key.strip().replace("-", "_"), [each.strip() for each in listed.split(",")]
-    if len(values) < 2 or not all(values):
-        raise SetupError(f"`--vary` needs a key and two values or more, as in loss_type=nll,gem; got {vary!r}.")
-    by_name = dict(_by_name(flags))
-    job = JOBS[command or _command_for(keys | {name: [*words[1:]] for name, words in by_name.items()}, key, values)]
+    variation, by_name = variation_of(vary, keys.get(VARIANTS)), dict(_by_name(flags))
+    keys = {name: value for name, value in keys.items() if name != VARIANTS}
+    job = JOBS[command or _command_for(keys, flags, variation)]
     of_search = _SWEEP_KEYS - keys_of(job)
-    if key in _OURS_TO_SET or key in of_search:
-        raise SetupError(f"`{key}` cannot be varied: the variants must differ in how they are trained.")
+    refuse(_variation_problems(variation, by_name, of_search))
 
-    own = {name: value for name, value in keys.items() if name not in of_search}
-    own = {"ddp_timeout": str(24 * 3600)} | own  # the other ranks wait while the first one scores
-    own = own if {*own, *by_name} & set(_CHECKPOINTS) else _CHECKPOINTS | own
     search_flags = [word for name, words in by_name.items() if name in of_search for word in words]
-    own_flags = [word for name, words in by_name.items() if name not in of_search for word in words]
     searching = parse_recipe("compare", [SweepConfig], search_flags, {n: v for n, v in keys.items() if n in of_search})
     refuse(searching.problems)
+    own = {name: value for name, value in keys.items() if name not in of_search}
+    own = {"ddp_timeout": str(24 * 3600)} | own  # the other ranks wait while the first one scores
+    own_flags = [word for name, words in by_name.items() if name not in of_search for word in words]
     given = read_training_recipe(job, own_flags, own)
-    if given["load_best_model_at_end"] or key == "load_best_model_at_end":
-        raise SetupError(
-            "Remove `load_best_model_at_end`. It would choose on the test prompts; the search chooses apart."
-        )
-    pinned = ["--data_seed", str(given["seed"])] * (given["test_split_size"] is not None and given["data_seed"] is None)
-
-    pinned += [
-        "--coverage_eval",
-        str(given["coverage_eval"]),
-    ]  # as a flag, it leaves `coverage_eval_file` to the search
 
     runs = []
-    for seed in range(given["seed"], given["seed"] + seeds):
-        for name, value in zip(_names(values), values, strict=True):
-            place = folder / re.sub(r"[^\w.+=-]+", "_", f"{key}={name}") / f"seed-{seed}"
-            trial = Trial(seed, place / "run", place / "sweep")
-            forced = [
-                *pinned,
-                f"--{key}",
-                *re.split(r"\+(?=[a-z])", value),
-                "--seed",
-                str(seed),
-                "--push_to_hub",
-                "false",
-            ]
-            forced += ["--output_dir", str(trial.run), "--run_name", f"{name}, seed {seed}"]
-            recipe = read_training_recipe(job, [*own_flags, *forced, "--resume_from_checkpoint", "true"], own)
-            refuse(recipe.problems)
-            runs.append(PlannedRun(name, trial, recipe, _sweep_for(recipe, searching, trial, folder)))
+    for seed, variant in product(range(given["seed"], given["seed"] + seeds), variation.variants):
+        place = folder / re.sub(r"[^\w.+=-]+", "_", f"{variation.key}={variant.name}") / f"seed-{seed}"
+        trial, its_keys = Trial(seed, place / "run", place / "sweep"), own | variant.keys
+        saving = {} if {*its_keys, *by_name} & set(_CHECKPOINTS) else _CHECKPOINTS
+        recipe = read_training_recipe(job, [*own_flags, *_flags_of(variant, trial, given)], saving | its_keys)
+        refuse([*recipe.problems, *[_CHOOSES_ON_TEST] * bool(recipe["load_best_model_at_end"])])
+        runs.append(PlannedRun(variant.name, trial, recipe, _sweep_for(recipe, searching, trial, folder)))
     if len({run.trial.run for run in runs}) < len(runs):
-        raise SetupError(f"The values of `--vary` are too alike to name a folder each: {listed}.")
-    for run in runs[: len(values)]:
+        names = ", ".join(each.name for each in variation.variants)
+        raise SetupError(f"The variants' names are too alike to give each a folder: {names}.")
+    for run in runs[: len(variation.variants)]:
         checked_args(job, run.recipe)
-    return Plan(job, key, runs)
+    return Plan(job, variation.key, runs)
+
+
+def _variation_problems(variation: Variation, flags: Collection[str], of_search: set[str]) -> Iterator[str]:
+    for key in sorted(variation.varied):
+        if key in _OURS_TO_SET or key in of_search:
+            yield f"`{key}` cannot be varied: the variants must differ in how they are trained."
+        elif key in flags and variation.key == BY_NAME:
+            yield f"`--{key}` would replace what the recipe's `{VARIANTS}` set it to. Change it there."
+
+
+def _flags_of(variant: Variant, trial: Trial, given: Recipe) -> list[str]:
+    forced = {
+        "seed": trial.seed,
+        "output_dir": trial.run,
+        "run_name": f"{variant.name}, seed {trial.seed}",
+        "push_to_hub": False,
+        "resume_from_checkpoint": True,
+    }
+    pinned = {"coverage_eval": given["coverage_eval"]}  # as a flag, it leaves `coverage_eval_file` to the search
+    if given["test_split_size"] is not None and given["data_seed"] is None:
+        pinned["data_seed"] = given["seed"]
+    before, after = ([f"--{name}={value}" for name, value in each.items()] for each in (pinned, forced))
+    return [*before, *variant.flags, *after]
 
 
 def _by_name(flags: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
@@ -109,22 +107,13 @@ def _by_name(flags: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
         yield flag.lstrip("-").replace("-", "_"), [flag, *value, *flags[start + 1 : end]]
 
 
-def _names(values: Sequence[str]) -> list[str]:
-    """A value may come twice, to see what chance alone does. The verdict is then the second one's."""
-    seen, names = Counter[str](), []
-    for at, value in enumerate(values):
-        seen[value] += bool(at)
-        names.append(
-            value + (" (first)" * (value in values[1:]) if not at else f" ({seen[value]})" * (seen[value] > 1))
-        )
-    return names
-
-
-def _command_for(keys: Keys, key: str, values: Sequence[str]) -> str:
-    loss = values[0] if key == "loss_type" else keys.get("loss_type")
+def _command_for(recipe: Keys, flags: list[str], variation: Variation) -> str:
+    first = variation.variants[0]
+    keys = recipe | first.keys | {name: [*words[1:]] for name, words in _by_name([*flags, *first.flags])}
+    loss = keys.get("loss_type")
     if loss:
         return "sft" if (loss[0] if isinstance(loss, list) else loss) in OBJECTIVES else "dpo"
-    if {*keys, key} & (keys_of(dpo.JOB) - keys_of(sft.JOB)):
+    if {*keys, *variation.varied} & (keys_of(dpo.JOB) - keys_of(sft.JOB)):
         return "dpo"
     if not isinstance(files := keys.get("train_file"), str | list):
         raise SetupError("Say whether this recipe is for `--trainer sft` or `--trainer dpo`.")

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 import yaml
@@ -10,6 +11,10 @@ from pydantic import JsonValue
 from trl_coverage.data.names import plain_name
 from trl_coverage.data.text import read_lines
 from trl_coverage.errors import SetupError, refuse
+
+VARIANTS = "variants"  # of a comparison
+
+Nodes = dict[str, yaml.Node]
 
 
 class _Loader(yaml.CSafeLoader):  # unlike the Python one, it takes a tab after a colon
@@ -28,14 +33,29 @@ def read_recipe(path: Path) -> dict[str, JsonValue]:
         root = loader.get_single_node()
         if not isinstance(root, yaml.MappingNode):
             raise SetupError(f"The recipe {path} must be a mapping, with one `key: value` per line.")
-        keys = Counter(plain_name(str(key.value)) for key, _ in root.value)
-        refuse(f"{path} sets `{key}` more than once." for key, count in keys.items() if count > 1)
-        loader.flatten_mapping(root)
-        nodes = {plain_name(str(key.value)): node for key, node in root.value}
-        return {key: _value(loader, node, as_text=key == "env") for key, node in nodes.items()}
+        return {key: _top_value(loader, key, node, path) for key, node in _entries(loader, root, path).items()}
     except yaml.YAMLError as error:
         cause = " ".join(str(error).replace('in "<unicode string>",', "at").split())
         raise SetupError(f"The recipe {path} is not valid YAML: {cause}. Indent with spaces, not tabs.") from None
+
+
+def _entries(loader: _Loader, node: yaml.MappingNode, path: Path, name: Callable[[str], str] = plain_name) -> Nodes:
+    keys = Counter(name(str(key.value)) for key, _ in node.value if not key.tag.endswith(":merge"))
+    refuse(f"{path} sets `{key}` more than once." for key, count in keys.items() if count > 1)
+    loader.flatten_mapping(node)
+    return {name(str(key.value)): value for key, value in node.value}
+
+
+def _top_value(loader: _Loader, key: str, node: yaml.Node, path: Path) -> JsonValue:
+    """The keys of each variant are read as the recipe's own are."""
+    if key != VARIANTS or not isinstance(node, yaml.MappingNode):
+        return _value(loader, node, as_text=key == "env")
+    return {
+        name: {key: _top_value(loader, key, each, path) for key, each in _entries(loader, keys, path).items()}
+        if isinstance(keys, yaml.MappingNode)
+        else _value(loader, keys) or {}
+        for name, keys in _entries(loader, node, path, str.strip).items()
+    }
 
 
 def _value(loader: _Loader, node: yaml.Node, as_text: bool = False) -> JsonValue:

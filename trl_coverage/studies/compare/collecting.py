@@ -21,6 +21,7 @@ from .verdict import difference_of, verdict_on
 FALSE_VERDICTS = 0.05  # over all the variants together
 LOGGED = {
     "accuracy": "eval_rewards/accuracies",
+    "probe_accuracy": "drift/accuracy",
     "chosen_per_token": "drift/chosen_per_token",
     "chosen_below_zero": "drift/chosen_below_zero",
 }
@@ -54,7 +55,7 @@ def collect(key: str, trials: Mapping[str, Sequence[Trial]]) -> Comparison:
 
     (_, baseline), *rest = ((name, [frontiers[each] for each in own]) for name, own in trials.items())
     differences = [difference_of(name, baseline, own, FALSE_VERDICTS / len(rest)) for name, own in rest]
-    scale = first.frontier.budget if first.frontier.by_variety else 1
+    scale = first.frontier.axes.scale(first.frontier.budget)
     verdicts = {each.name: verdict_on(each) for each in differences}
     for each in differences:
         each.first, each.own = each.first * scale, each.own * scale

@@ -53,7 +53,7 @@ def _recommendations(sweeps: Sequence[Named]) -> Table:
 
 
 def _matched(matches: list[Match], first: Frontier) -> Table:
-    (good, wide), scale = first.axes, first.budget if first.by_variety else 1
+    (good, wide), scale = first.axes, first.axes.scale(first.budget)
     rows = [
         [
             row.run,

@@ -14,6 +14,10 @@ class Axes(NamedTuple):
     precision: str = "precision"
     recall: str = "recall"
 
+    def scale(self, budget: int) -> int:
+        """What turns the second figure, as a share, into the amount that is reported."""
+        return budget if self == BY_VARIETY else 1
+
 
 BY_REFERENCES, BY_VARIETY = Axes(), Axes("sound", "distinct")
 

@@ -10,7 +10,7 @@ from trl_coverage.scoring.base import PromptScores
 from trl_coverage.studies.sweep.analyses.frontier.estimates import change_of, estimate_of
 from trl_coverage.studies.sweep.analyses.frontier.matching import Sampled, recall_at
 from trl_coverage.studies.sweep.analyses.frontier.recommendation import Measured
-from trl_coverage.studies.sweep.analyses.frontier.result import BY_VARIETY, Axes, Units
+from trl_coverage.studies.sweep.analyses.frontier.result import Axes, Units
 from trl_coverage.studies.sweep.design import Design
 from trl_coverage.studies.sweep.scoring import scored_alike
 from trl_coverage.studies.sweep.settings import Settings
@@ -81,7 +81,7 @@ class Finals:
         figures = np.stack([units.precision, units.recall], axis=1)
         trials = len(self.plain.prompts) * (1 if self.by_verifier else self.design.budget)
         gain = recall_at([figures[:, :, :-1], figures[:, :, -1:]], None, Sampled(self.design.by_blocks, trials))
-        return gain and gain.times(self.design.budget if self.axes == BY_VARIETY else 1)
+        return gain and gain.times(self.axes.scale(self.design.budget))
 
     def _alike(self, scores: list[Blocks]) -> ScoredSplit:
         return scored_alike([ScoredSplit(self.plain.prompts, self.plain.blocks, scores)])[0]

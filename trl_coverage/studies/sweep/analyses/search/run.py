@@ -136,7 +136,7 @@ class _Searcher:
     def _values(self, figures: Figures) -> list[float]:
         """In the order FLOORED, PRECISION, RECALL."""
         good, wide = self.plain.axes
-        scale = self.design.budget if self.plain.axes == BY_VARIETY else 1
+        scale = self.plain.axes.scale(self.design.budget)
         return [figures.get("precision", figures[good]), figures[good], figures[wide] / scale]
 
     def _plain_values(self) -> NDArray:
