@@ -119,7 +119,10 @@ def test_the_examples_run(reader, page, wandb_folder):
             keys = {"model_name_or_path": "my_model", "train_file": "my_rows.jsonl", "max_steps": 1, "output_dir": "y"}
             unset = {key: value for key, value in keys.items() if key not in yaml.safe_load(code)}
             Path("example.yaml").write_text(yaml.safe_dump(unset) + code)
-            assert main(["sft", "--config", "example.yaml", "--coverage_eval", str("coverage_eval" in code)]) == 0
+            if "variants" in code:
+                run_line("compare --config example.yaml --eval_file held_out.jsonl --output_dir variants --dry_run")
+            else:
+                assert main(["sft", "--config", "example.yaml", "--coverage_eval", str("coverage_eval" in code)]) == 0
         elif "temperature" in (row := json.loads(code)):
             rows = write_jsonl("example.jsonl", [row] * 10)
             sweep(samples_file=rows, output_dir="j", model_name_or_path=None if "correct" in row else "my_model")

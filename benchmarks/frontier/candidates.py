@@ -1,92 +1,101 @@
-"""Variants of our own that are not in the package. One moves there only if it wins on held-out real data."""
+"""Ideas that are not in the package. One moves there only if it wins on held-out real data."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
+from contextlib import contextmanager
+from unittest.mock import patch
 
 import numpy as np
 import torch
+from sklearn.cluster import KMeans
 
-from trl_coverage import CoverageSFTTrainer
-from trl_coverage.compat.fused_head import HeadTap
-from trl_coverage.objectives.truncation import keep_lowest
-from trl_coverage.scoring.embedding import Embedder
+from trl_coverage import CalDPOTrainer
+from trl_coverage.compat.dpo_trainer import reference_log_probs, with_reference, with_reference_given
+from trl_coverage.objectives.branches import Branches, _Predictions
+from trl_coverage.objectives.sft import OBJECTIVES, BranchGem
+from trl_coverage.objectives.tokens import IGNORED
 
-
-def _split(ids, labels):
-    """A padded row as its prompt and its completion."""
-    supervised = [at for at, label in enumerate(labels) if label != -100 and at]
-    return tuple(ids[: supervised[0]]), tuple(ids[supervised[0] : supervised[-1] + 1])
+FORK_SHARE, OPENING_TOKENS = 0.3, 2
 
 
-class Candidate(CoverageSFTTrainer):
-    """Trains on `terms` in the place of the log-probabilities. `references` counts each prompt's completions."""
+class ForkGem(BranchGem):
+    """`branch_gem` at the 30% of tokens where the starting model has most entropy, much as in SED-SFT."""
 
-    def __init__(self, *args, strength, embedding_model, **kwargs):
-        super().__init__(*args, **kwargs)
-        self.strength, self.embedding_model, self.references = strength, embedding_model, defaultdict(Counter)
-        for row in self.train_dataset:
-            prompt, completion = _split(row["input_ids"], row.get("labels", row["input_ids"]))
-            self.references[prompt][completion] += 1
-        self.prepare()
+    load_start = None
 
-    def prepare(self):
-        pass
+    def prepare(self, batches):
+        found = [(_Predictions(batch).prefixes, self.forkiness(batch)) for batch in batches()]
+        prefixes, scores = map(np.concatenate, zip(*found, strict=True))
+        forks = self.are_forks(scores)
+        self._branches = Branches(np.unique(prefixes[forks]), forks.mean())
 
-    def compute_loss(self, model, inputs, **kwargs):
-        rows = list(map(_split, inputs["input_ids"].tolist(), inputs["labels"].tolist()))
+    @torch.no_grad()
+    def forkiness(self, batch):
+        entropies, start = [], self.load_start()
+        for ids, labels in zip(batch["input_ids"].split(16), batch["labels"].split(16), strict=True):
+            logits = start(input_ids=ids[:, :-1].to(start.device)).logits[labels[:, 1:] != IGNORED]
+            entropies.append(torch.special.entr(logits.float().softmax(dim=1)).sum(dim=1))
+        return torch.cat(entropies).cpu().numpy()
 
-        def replace(output, _):
-            output.log_probs = self.terms(output, rows)
-
-        return super().compute_loss(HeadTap(model, replace), inputs, **kwargs)
-
-
-class RareInText(Candidate):
-    """A row weighs its number of copies to the power -strength. Each prompt keeps its total weight."""
-
-    def crowding(self, counts):
-        return np.array(list(counts.values()), dtype=float)
-
-    def prepare(self):
-        self.weights = {}
-        for prompt, counts in self.references.items():
-            rarity = self.crowding(counts) ** -self.strength
-            rarity *= counts.total() / (rarity @ list(counts.values()))
-            self.weights |= {(prompt, completion): weight for completion, weight in zip(counts, rarity, strict=True)}
-
-    def terms(self, output, rows):
-        return output.log_probs * output.log_probs.new_tensor([self.weights[row] for row in rows])[:, None]
+    def are_forks(self, scores):
+        return scores >= np.quantile(scores, 1 - FORK_SHARE)
 
 
-class RareInMeaning(RareInText):
-    """As above, with near copies counted too, by a Gaussian kernel as wide as the prompt's mean embedding distance."""
+class OpeningGem(ForkGem):
+    """`branch_gem` at an answer's first two tokens, which is where most references part ways."""
 
-    def prepare(self):
-        completions = list({each for counts in self.references.values() for each in counts})
-        texts = self.processing_class.batch_decode(completions, skip_special_tokens=True)
-        self.vectors = dict(zip(completions, Embedder(self.embedding_model)(texts), strict=True))
-        super().prepare()
+    def forkiness(self, batch):
+        supervised = batch["labels"][:, 1:] != IGNORED
+        return supervised.cumsum(dim=1)[supervised].numpy()
 
-    def crowding(self, counts):
-        vectors = np.stack([self.vectors[each] for each in counts])
-        squared = (2 - 2 * vectors @ vectors.T).clip(0)
-        return np.exp(-squared / max(squared.mean(), 1e-6)) @ super().crowding(counts)
+    def are_forks(self, scores):
+        return scores <= OPENING_TOKENS
 
 
-class TruncRPerPrompt(Candidate):
-    """Drops the likeliest share of each prompt's rows in the batch. It needs `group_by_prompt`."""
-
-    def terms(self, output, rows):
-        scores = (output.log_probs.detach().sum(dim=1) / output.label_mask.sum(dim=1)).cpu()
-        groups, weights = defaultdict(list), torch.ones_like(scores)
-        for at, (prompt, _) in enumerate(rows):
-            groups[prompt].append(at)
-        for group in groups.values():
-            weights[group] = keep_lowest(scores[group], scores[group].double(), self.strength)
-        return output.log_probs * weights.to(output.log_probs.device)[:, None]
+@contextmanager
+def as_branch_gem(loss_type, load_start):
+    """Yields the name under which the trainer runs this loss."""
+    found = {"fork_gem": ForkGem, "opening_gem": OpeningGem}.get(loss_type)
+    with (
+        patch.dict(OBJECTIVES, branch_gem=found or BranchGem),
+        patch.object(ForkGem, "load_start", staticmethod(load_start)),
+    ):
+        yield "branch_gem" if found else loss_type
 
 
-CANDIDATES = {
-    "rare_in_text": RareInText,
-    "rare_in_meaning": RareInMeaning,
-    "truncr_per_prompt": TruncRPerPrompt,
-}
+def in_mode(prompt, mode):
+    head, _, last_line = prompt.rpartition("\n")
+    return f"{head}\nStyle {'ABCDEFGH'[mode]}\n{last_line}"
+
+
+def with_modes(rows, count, embed):
+    """Mode conditioning (arXiv 2512.01127). The modes are clusters of what an answer adds to its prompt."""
+    prompts, answers = (embed([row[name] for row in rows]) for name in ("prompt", "completion"))
+    added = answers - (answers * prompts).sum(axis=1, keepdims=True) * prompts
+    modes = KMeans(min(count, len(rows)), n_init=4, random_state=0).fit_predict(added)
+    return [row | {"prompt": in_mode(row["prompt"], mode)} for row, mode in zip(rows, modes, strict=True)]
+
+
+def with_own_samples(rows, samples, are_sound):
+    """Self-distillation: a model's sound samples become further references."""
+    texts = defaultdict(dict)
+    for each in samples:
+        if each.finish_reason != "length":
+            texts[each.prompt_index][each.text] = None
+    for at, row in enumerate(rows):
+        own = [*texts[at]]
+        yield row
+        yield from (row | {"completion": text} for text, ok in zip(own, are_sound(at, own), strict=True) if ok)
+
+
+class Softened(CalDPOTrainer):
+    """Soft Preference Learning (arXiv 2511.08594) in runs named `spl`: DPO against a reference at temperature 2.
+
+    The paper's alpha is `beta` here, and its beta is half of that.
+    """
+
+    def batch_loss(self, stock_loss, model, inputs, outputs):
+        if not (self.args.run_name or "").startswith("spl"):
+            return super().batch_loss(stock_loss, model, inputs, outputs)
+        batch = with_reference(inputs, reference_log_probs(self, inputs) / 2)
+        with with_reference_given(self, [("sigmoid", 1.0)]):
+            return stock_loss(model, batch, outputs)

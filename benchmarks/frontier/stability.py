@@ -11,7 +11,6 @@ from scipy.optimize import minimize_scalar
 
 from trl_coverage.errors import TrainingError
 
-from .cause import completion_logits
 from .size import sized
 from .small_model import MODEL, save_small_model
 from .training import load, read_rows, series, sft_trainer, write_rows
@@ -75,8 +74,20 @@ def train(folder, files, corrupt, seed, **settings):
     return _best_nll(trainer.model.eval(), tokenizer, read_rows(f"{files}/test.jsonl")) | {"grad_norms": norms}
 
 
+@torch.no_grad()
+def _completion_logits(model, tokenizer, rows):
+    """[N, V] for all completion tokens, and those tokens [N]."""
+    parts, labels = [], []
+    for row in rows:
+        prompt, completion = tokenizer([row["prompt"], row["completion"]])["input_ids"]
+        tokens = torch.tensor([prompt + completion[:-1]], device=model.device)
+        parts.append(model(input_ids=tokens, logits_to_keep=len(completion)).logits[0])
+        labels += completion
+    return torch.cat(parts), torch.tensor(labels, device=model.device)
+
+
 def _best_nll(model, tokenizer, rows):
-    logits, labels = completion_logits(model, tokenizer, rows)
+    logits, labels = _completion_logits(model, tokenizer, rows)
     best = minimize_scalar(
         lambda t: torch.nn.functional.cross_entropy(logits / t, labels).item(), bounds=(0.2, 5), options={"xatol": 0.01}
     )

@@ -1,15 +1,16 @@
-"""The studies' results as Markdown tables. Every interval is a 95% t interval over seeds, paired where it is a gain."""
+"""The studies' results as Markdown tables. Intervals are 95%: `compare`'s own, or else t intervals over seeds."""
 
 from itertools import groupby
 
 import numpy as np
 
 from trl_coverage.core.intervals import t_interval
-
-from .coverage import recall_at
+from trl_coverage.training.callbacks.reward_drift import DEFAULT_THRESHOLD
 
 MOST_HARM = 0.05  # nats a token that corrupt rows may cost a stable loss, beyond what they cost NLL
 MOST_SPIKE = 5  # its largest gradient norm over the median one
+# Generations are harmed where `sound` falls by this much, or `distinct` by this share of the start's.
+LOST_SOUND, LOST_DISTINCT = 0.15, 1 / 3
 
 
 def table(header, rows):
@@ -20,78 +21,93 @@ def with_interval(values, spec):
     return "{} [{}, {}]".format(*(format(each, spec) for each in t_interval(np.array(values))))
 
 
+def with_range(values, spec):
+    if len(values) < 2:
+        return "".join(format(each, spec) for each in values)
+    return "{} ({} to {})".format(*(format(of(values), spec) for of in (np.mean, min, max)))
+
+
 def described(settings):
-    hidden = ("loss_type", "trunc_window", "embedding_model")
-    shown = {key: value for key, value in settings.items() if key not in hidden and value is not None}
+    shown = {key: value for key, value in settings.items() if key != "loss_type" and value is not None}
     short = {"learning_rate": "rate", "max_token_weight": "cap", "trunc_fraction": "fraction"}
     return ", ".join(f"{short.get(key, key.split('_')[-1])} {value:g}" for key, value in shown.items())
 
 
-def coverage(result):
-    """At the task's own precision; or else at NLL's at its best temperature, and two steps cooler."""
-    nll, rows = result["methods"]["nll"], []
-    levels = [
-        [each["precision"][at] for each in nll["frontiers"]] for at in (nll["best_at"], max(nll["best_at"] - 2, 0))
+def compared(result):
+    """Each variant against the first, and then what stratified sampling adds to each one's recommendation."""
+    verdicts, stratified = [], []
+    for recipe, found in result["compared"].items():
+        scale, wide = (1, "distinct") if found["by_variety"] else (100, "recall")
+        for each in found["differences"]:
+            gain = [scale * (each["difference"] or {}).get(key, np.nan) for key in ("value", "low", "high")]
+            amounts = [f"{scale * each[key]:.1f}" for key in ("first", "own")]
+            shown = "{:+.1f} [{:+.1f}, {:+.1f}]".format(*gain)
+            verdicts.append(
+                [recipe, each["name"], f"{each['precision']:.1%}", *amounts, shown, found["verdicts"][each["name"]]]
+            )
+        for variant in found["variants"]:
+            if trials := [each["stratified"] for each in variant["seeds"] if each["stratified"]]:
+                means = [np.mean([each["figures"][name]["value"] for each in trials]) for name in trials[0]["change"]]
+                gains = [scale * each["change"][wide]["value"] for each in trials]
+                both = f"{100 * means[0]:.1f} / {scale * means[1]:.1f}"
+                stratified.append([recipe, variant["name"], both, with_interval(gains, "+.1f")])
+    yield table(["Recipe", "Variant", "Matched at", "The first", "This one", "Difference", "Verdict"], verdicts)
+    yield table(["Recipe", "Variant", "Stratified: precision / recall", "It adds"], stratified)
+
+
+several_answers = multiplication = compared
+
+
+def one_answer(result):
+    """Precision / recall where recall is highest."""
+
+    def best(frontier):
+        recall, precision = max(zip(frontier["recall"], frontier["precision"], strict=True))
+        return f"{100 * precision:.0f} / {100 * recall:.1f}"
+
+    rows = [[each["recipe"], each["name"], *map(best, each["frontiers"])] for each in result["screened"]]
+    yield table(["Recipe", "Idea", "First epoch", "Last epoch"], rows)
+
+
+def preferences(result):
+    measured = []
+    for name, found in result["jobs"].items():
+        stage, _, rest = name.partition("/")
+        if stage != "start":
+            recipe, run = rest.split("/")
+            start = result["jobs"][f"{stage}/{recipe}/start"]
+            labels = {"stage": stage, "recipe": recipe, "loss": run.partition("-")[0]}
+            for each in found if isinstance(found, list) else [found]:
+                harmed = each["sound"] <= start["sound"] - LOST_SOUND
+                harmed |= each["distinct"] <= (1 - LOST_DISTINCT) * start["distinct"]
+                measured.append(labels | each | {"harmed": harmed})
+    columns = {
+        "drift/accuracy": ".0%",
+        "drift/chosen_per_token": "+.2f",
+        "drift/chosen_below_zero": ".0%",
+        "reward": ".2f",
+        "rewarded": ".0%",
+        "sound": ".0%",
+        "distinct": ".1f",
+    }
+    rows = [
+        [*labels, *(with_range([each[key] for each in seeds if key in each], spec) for key, spec in columns.items())]
+        for (stage, *labels), seeds in grouped(measured, "stage", "recipe", "loss").items()
+        if stage == "test"
     ]
-    levels = [[result["precision"]] * len(nll["frontiers"])] if result["precision"] else levels
-
-    def recalls(method, level):
-        return 100 * np.array([recall_at(*each) for each in zip(method["frontiers"], level, strict=True)])
-
-    for name, method in result["methods"].items():
-        cells = []
-        for level in levels:
-            own, theirs = recalls(method, level), recalls(nll, level)
-            if not own.all():
-                cells += [f"not reached in {(own == 0).sum()} of {len(own)} seeds", ""]
-            elif method is nll or not theirs.all():
-                cells += [f"{own.mean():.1f}", ""]
-            else:
-                cells += [
-                    f"{own.mean():.1f}",
-                    f"{with_interval(own - theirs, '+.1f')}, {own.mean() / theirs.mean() - 1:+.0%}",
-                ]
-        stopped = " (stopped early)" * any("stopped" in each for each in method["logs"])
-        best = 100 * np.mean([each["recall"][method["best_at"]] for each in method["frontiers"]])
-        rows.append([f"`{name}`{stopped}", described(method["settings"]), *cells, f"{best:.1f}"])
-    columns = [each for level in levels for each in (f"Recall at {np.mean(level):.1%} precision", "Gain")]
-    yield table(["Loss", "Chosen settings", *columns, "Recall at its best T"], rows)
-    if "ceilings" in result:
-        yield _by_budget(result)
-    if "cause" in result:
-        yield table(
-            ["Model", "KL from NLL", "Closest temperature", "KL left"],
-            [[name, *(f"{value:.2f}" for value in each.values())] for name, each in result["cause"].items()],
-        )
-    yield table(
-        ["Validation", "Settings", "Best recall", "Its precision"],
-        [
-            [
-                each["method"],
-                described(each["settings"]),
-                *(f"{100 * each[key][np.argmax(each['recall'])]:.1f}" for key in ("recall", "precision")),
-            ]
-            for each in result["tuning"]
-        ],
-    )
+    yield table(["Pairs", "Loss", *columns], rows)
+    yield from compared(result)
+    yield _alerts([each for each in measured if each["loss"] != "start"])
 
 
-def recall_by_budget(result, method):
-    """[seeds, budgets] in percent, at the task's precision."""
-    frontiers = result["methods"][method]["frontiers"]
-    return 100 * np.array(
-        [
-            [recall_at(each | {"recall": row}, result["precision"]) for row in each["recall_by_budget"]]
-            for each in frontiers
-        ]
-    )
-
-
-def _by_budget(result):
-    every = {name: recall_by_budget(result, name) for name in result["methods"]}
-    means = {name: each.mean(axis=0) for name, each in every.items() if each.all()}
-    means["ceiling"] = 100 * np.mean(result["ceilings"], axis=0)
-    return table(["Samples", *result["budgets"]], [[name, *(f"{x:.1f}" for x in each)] for name, each in means.items()])
+def _alerts(measured):
+    rows = []
+    for (stage, recipe), models in grouped(measured, "stage", "recipe").items():
+        harmed, drift = (np.array([each[key] for each in models]) for key in ("harmed", "drift/chosen_per_token"))
+        for threshold in (DEFAULT_THRESHOLD, -0.025):
+            counts = [f"{(drift[kind] < threshold).sum()} of {kind.sum()}" for kind in (harmed, ~harmed)]
+            rows.append([stage, recipe, threshold, *counts])
+    return table(["Split", "Pairs", "Threshold", "Hits", "False alarms"], rows)
 
 
 def stability(result):
@@ -131,54 +147,6 @@ def grouped(runs, *keys):
 
     order = list(dict.fromkeys(map(key, runs)))
     return {each: list(group) for each, group in groupby(sorted(runs, key=lambda run: order.index(key(run))), key)}
-
-
-def human_pairs(result):
-    """In bold, each loss's beta with the best validation accuracy. Below, each one less DPO at the same beta."""
-    rows, gains, groups = [], [], grouped(result["runs"], "method", "beta")
-    accuracy = {key: np.mean([run["validation"].get("accuracy", 0) for run in seeds]) for key, seeds in groups.items()}
-    tests = {
-        key: {name: np.array([run["test"][name] for run in seeds]) for name in seeds[0]["test"]}
-        for key, seeds in groups.items()
-    }
-    for (method, beta), test in tests.items():
-        variety = [
-            f"{test['distinct_bigrams'].mean():.2f}",
-            f"{test['entropy'].mean():.2f}",
-            f"{test['length'].mean():.0f}",
-        ]
-        if beta is None:
-            rows.append([method, *[""] * 6, *variety])
-            continue
-        is_best = max((key for key in groups if key[0] == method), key=accuracy.get) == (method, beta)
-        rewards = [
-            with_interval(test["chosen"], "+.1f"),
-            f"{test['chosen_per_token'].mean():+.3f}",
-            f"{test['chosen_below_zero'].mean():.0%}",
-        ]
-        alerts = sum(bool(run["alerted"]) for run in groups[method, beta])
-        rows.append(
-            [
-                method,
-                f"**{beta}**" if is_best else beta,
-                *rewards,
-                with_interval(100 * test["accuracy"], ".0f"),
-                alerts,
-                *variety,
-            ]
-        )
-        if method != "DPO":
-            specs = {"chosen": "+.1f", "accuracy": "+.1%", "distinct_bigrams": "+.2f"}
-            gains.append(
-                [
-                    method,
-                    beta,
-                    *(with_interval(test[name] - tests["DPO", beta][name], spec) for name, spec in specs.items()),
-                ]
-            )
-    header = ["Loss", "β", "Chosen log-ratio", "Per token", "Below zero", "Accuracy", "Alerts"]
-    yield table([*header, "Distinct bigrams", "Entropy", "Length"], rows)
-    yield table(["Less DPO", "β", "Chosen log-ratio", "Accuracy", "Distinct bigrams"], gains)
 
 
 def calibration(pairs):

@@ -22,7 +22,7 @@ SCRIPTS = sorted(
 RUNS = {
     "advice": {"--trials 2": "|"},
     "cure": {"data cure --smallest --workers 1": "of searches recommend a lever"},
-    "frontier": {"data runs --smallest --workers 1": "results.md"},
+    "frontier": {"data . --smallest --workers 1": "results.md"},
     "graders": {"data": "| test |"},
     "intervals": {"--trials 2": "|"},
     "junk": {"data --num_prompts 10": "| Answers to other prompts |"},
@@ -68,6 +68,8 @@ def save_data(folder):
     worded = [
         {"prompt": each, "completion": " ".join(rng.sample(words, 3))} for each in questions[:10] for _ in range(88)
     ]
+    numbered = [row | {"prompt": f"{n}?"} for n, row in enumerate(pairs(4))]
+    reviews = [{"prompt": "Review:", "chosen": f" a b {each} c", "rejected": f" a b {each} d"} for each in words[:4]]
     files = {
         "e2e_train": worded[::12],
         "e2e_test": [row for at, row in enumerate(worded) if at % 88 < 8],
@@ -82,7 +84,8 @@ def save_data(folder):
         "qa_feedback_train": pairs(120),
         "qa_feedback_test": pairs(30, seed=1),
         **dict.fromkeys(["comve_validation", "comve_test"], worded),
-        "comve_pairs_train": pairs(4),
+        **{f"comve_pairs_{part}": numbered for part in ("train", "validation", "test")},
+        **{f"imdb_edits_{part}": reviews for part in ("train", "validation", "test")},
         "comve_train": [{"prompt": each, "completion": " abc."} for each in questions[10:]],
         "protoqa_test": [*worded, *({"prompt": each, "completion": a} for each in questions[12:] for a in "bcb")],
         "nq301_judgments": [

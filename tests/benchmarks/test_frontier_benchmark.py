@@ -1,36 +1,38 @@
 """The parts of the frontier studies that decide what is reported."""
 
-import numpy as np
 import pytest
-from scipy import stats
+import torch
 
-from benchmarks.frontier import coverage, tables
-
-
-def frontier(*recall):
-    return {"precision": [0.9, 0.7, 0.5], "recall": list(recall)}
-
-
-def test_each_loss_gets_its_best_trial_and_only_our_best_variant_goes_on():
-    task = coverage.Task("task", 0, (0,), {}, None, {}, ())
-    recalls = {("nll", 0): 0.4, ("nll", 1): 0.5, ("gem", 0): 0.3, ("branch_gem", 0): 0.6, ("rare_in_text", 0): 0.55}
-    validation = {(*arm, 0): frontier(0.2, recall, 0.1) for arm, recall in recalls.items()}
-    assert coverage._choose(task, validation)[0] == {"nll": 1, "gem": 0, "branch_gem": 0}
-    validation["nll", 0, 0] = frontier(0.2, 0.7, 0.1)
-    assert coverage._choose(task, validation)[0] == {"nll": 0, "gem": 0}
+from benchmarks.frontier import tables
+from benchmarks.frontier.candidates import Softened
+from tests.support import oracle
+from tests.support.preferences import ROWS
+from tests.support.training import assert_same_steps, dpo, gradients_of
 
 
-def test_a_gain_is_a_paired_t_interval_and_a_missed_precision_gives_none():
-    def method(*frontiers):
-        return {"settings": {}, "best_at": 1, "frontiers": frontiers, "logs": [{}]}
+def test_soft_preference_learning_has_the_gradient_of_its_formula(tiny):
+    rows, (alpha, beta), policy = ROWS[:8], (0.2, 0.1), oracle.load64(tiny)
+    loss = 0
+    for row in rows:
+        sides = (oracle.encode(row["prompt"], row[side]) for side in ("chosen", "rejected"))
+        chosen, rejected = (oracle.log_probs(policy, *each).sum() for each in sides)
+        margin = chosen - rejected  # the reference's too, at the first step
+        loss -= torch.nn.functional.logsigmoid(alpha * margin - beta * margin.detach()) / len(rows)
+    sizes = {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 2}
+    trainer = dpo(tiny, rows, trainer=Softened, loss_type="sigmoid", beta=alpha, run_name="spl", max_steps=1, **sizes)
+    assert_same_steps(gradients_of(trainer), [{"gradients": oracle.sgd_step(policy, loss, 0)}])
 
-    plain, ours = np.array([0.3, 0.5, 0.7]), np.array([0.34, 0.55, 0.73])
-    methods = {
-        "nll": method(*(frontier(each - 0.1, each + 0.1, 0) for each in plain)),
-        "ours": method(*(frontier(each - 0.2, each + 0.2, 0) for each in ours)),
-        "imprecise": method(*[{"precision": [0.7, 0.6, 0.5], "recall": [1, 1, 1]}] * 3),
-    }
-    table = next(tables.coverage({"precision": 0.8, "methods": methods, "tuning": []}))
-    low, high = stats.ttest_rel(100 * ours, 100 * plain).confidence_interval()
-    assert low == pytest.approx(1.5, abs=0.1) and f"+4.0 [{low:+.1f}, {high:+.1f}], +8%" in table
-    assert "not reached in 3 of 3 seeds" in table
+
+@pytest.mark.parametrize(
+    ("sound", "distinct", "drift", "counts"),
+    [
+        (0.9, 4.5, -0.1, "0 of 0 | 0 of 1"),
+        (0.9, 4.5, -0.5, "0 of 0 | 1 of 1"),
+        (0.7, 6.0, -0.5, "1 of 1 | 0 of 0"),
+        (0.9, 3.9, -0.1, "0 of 1 | 0 of 0"),
+    ],
+)
+def test_an_alert_is_a_hit_only_where_generations_are_worse_than_the_starts(sound, distinct, drift, counts):
+    trained = {"sound": sound, "distinct": distinct, "drift/chosen_per_token": drift}
+    jobs = {"test/pairs/start": {"sound": 0.9, "distinct": 6.0}, "test/pairs/dpo-1": trained}
+    assert f"| test | pairs | -0.3 | {counts} |" in [*tables.preferences({"jobs": jobs, "compared": {}})][-1]

@@ -111,7 +111,8 @@ def _check_and_price(plan: Plan, output: OutputFolder, dry_run: bool) -> tuple[l
     steps = _steps(plan, first.rows)
     return inputs, (
         f"This trains {len(plan.runs)} models, {finished} of them finished already, for {steps} each. "
-        f"It then draws {search} from each, on {count:,} prompts. After the first, it says how long the rest will take."
+        f"It then draws {search} from each, on {count:,} prompt{'s' * (count > 1)}. After the first, it says how long "
+        "the rest will take."
     )
 
 
