@@ -128,7 +128,7 @@ def opposed_sets():
 
 
 def test_each_evaluation_set_has_its_own_figures_and_alert(tiny, caplog):
-    trainer = dpo(tiny, ROWS[:8], eval_dataset=opposed_sets(), learning_rate=1e-3)
+    trainer = dpo(tiny, ROWS[:8], eval_dataset=opposed_sets(), learning_rate=1e-3, drift_threshold=-0.025)
     trainer.train()
     trainer.save_model("result")
     policy, reference = oracle.load64("result"), oracle.load64(tiny)

@@ -22,7 +22,7 @@ from .trackers import before_the_summary, is_run_summary, log_media, log_scalars
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_THRESHOLD = -0.025
+DEFAULT_THRESHOLD = -0.3  # where generations began to suffer: see docs/results.md
 DEFAULT_PATIENCE = 3
 # Pairs trained between probes, per probed pair. Training on a pair takes at least two passes and probing it
 # takes one, so the wide spacing costs about 3%. A short run is probed more closely, so that it can still alert.
