@@ -18,6 +18,7 @@ from trl_coverage.cli.main import main
 from trl_coverage.cli.recipe_file import read_recipe
 from trl_coverage.cli.training import keys_of, read_training_recipe, train_as
 from trl_coverage.core.models import saved_adapter
+from trl_coverage.core.run_files import checkpoints_in, number_of
 
 from .candidates import Softened
 from .size import sized
@@ -48,7 +49,8 @@ def in_bfloat16(job):
 
 
 def _keys_to_run(recipe):
-    keys = recipe_keys(recipe) | {"variants": recipe_keys(recipe).get("variants", {}) | NOT_SHIPPED.get(recipe, {})}
+    keys = recipe_keys(recipe)
+    keys["variants"] = keys.get("variants", {}) | NOT_SHIPPED.get(recipe, {})
     smallest = {"max_steps": "2", "save_strategy": "steps", "save_steps": "1", "max_new_tokens": "4"}
     return keys | sized({}, smallest | ({"lora_target_modules": "all-linear"} if "use_peft" in keys else {}))
 
@@ -87,7 +89,7 @@ def train(folder, command, recipe, **changes):
 
 
 def checkpoints(folder):
-    return sorted((folder / "run").glob("checkpoint-*"), key=lambda path: int(path.name.partition("-")[2]))
+    return sorted(checkpoints_in(folder / "run"), key=number_of)
 
 
 def load(path, dtype="bfloat16"):
@@ -101,5 +103,4 @@ def load(path, dtype="bfloat16"):
 def draw(model, recipe, prompts, **settings):
     keys = recipe_keys(recipe)
     given = {name: int(keys[name]) for name in ("num_samples", "max_new_tokens")} | {"stop": keys["stop"]}
-    with torch.no_grad():
-        return sample(*model, prompts, **given | settings, batch_size=512)
+    return sample(*model, prompts, **given | settings, batch_size=512)
