@@ -18,7 +18,7 @@ from trl_coverage.cli.main import main
 from trl_coverage.cli.recipe_file import read_recipe
 from trl_coverage.cli.training import keys_of, read_training_recipe, train_as
 from trl_coverage.core.models import saved_adapter
-from trl_coverage.core.run_files import checkpoints_in, number_of
+from trl_coverage.core.run_files import checkpoints_in
 
 from .candidates import Softened
 from .size import sized
@@ -89,7 +89,7 @@ def train(folder, command, recipe, **changes):
 
 
 def checkpoints(folder):
-    return sorted(checkpoints_in(folder / "run"), key=number_of)
+    return checkpoints_in(folder / "run")
 
 
 def load(path, dtype="bfloat16"):
