@@ -18,15 +18,17 @@ from .size import sized
 from .training import device, read_rows, write_rows
 
 MIN_P, TEMPERATURES = 0.1, sized((0.5, 0.85, 1.2), (1.0,))
-RECIPES = sized(("comve_one", "protoqa_one"), ("comve_one",))
+RECIPES = sized(("comve_one", "protoqa_one", "e2e_one"), ("comve_one",))
 TRIALS = {
     "nll-0": {},
     "nll-1": {"rate_factor": 2.5},
+    "gem-0": {"loss_type": "gem", "gem_beta": 0.7},
     "gem-1": {"loss_type": "gem", "gem_beta": 0.4},
     "c_div-1": {"loss_type": "c_div", "c_div_alpha": 1.5},
     "fork_gem-0": {"loss_type": "fork_gem", "branch_beta": 0.5},
     "opening_gem-0": {"loss_type": "opening_gem", "branch_beta": 0.5},
     "modes-1": {"modes": 6},
+    "own_samples-0": {"own_samples": True},
     "own_samples-1": {"own_samples": True, "loss_type": sized("branch_gem", "nll")},
 }
 LEFT_OUT = {("protoqa_one", "opening_gem-0")}  # with answers of a token or two, that is GEM

@@ -10,6 +10,7 @@ from tests.support.commands import refusal, run
 from tests.support.data import pairs, write_jsonl
 from tests.support.sweeps import lines
 from tests.support.wandb_file import offline_runs
+from trl_coverage.cli.compare_plan import plan
 from trl_coverage.cli.main import main
 from trl_coverage.sampling.local.sampler import LocalSampler
 
@@ -30,6 +31,10 @@ def recipe(tiny, monkeypatch):
         **files,
         **SEARCH,
     }
+
+
+def as_typed(keys):
+    return json.loads(json.dumps(keys), parse_int=str, parse_float=str)
 
 
 def compare(*flags, **keys):
@@ -124,6 +129,35 @@ def test_named_variants_each_have_their_own_keys_and_vary_picks_among_them(recip
 )
 def test_a_mistake_in_named_variants_is_refused(recipe, capsys, variants, flags, message):
     assert message in refusal(capsys, "compare", *flags, **recipe | {"variants": variants})
+
+
+def test_variants_that_split_the_data_themselves_hold_out_the_same_prompts_for_every_seed(recipe):
+    variants = {"a": {"test_split_size": 6}, "b": {"test_split_size": 6, "coverage_eval": True}}
+    keys = {name: value for name, value in recipe.items() if name != "eval_file"} | {"variants": variants}
+    runs = plan(as_typed(keys), [], None, 2, Path("out"), "sft").runs
+    assert [(each.recipe["data_seed"], each.recipe["coverage_eval"]) for each in runs] == [(42, False), (42, True)] * 2
+
+
+def test_a_variant_may_not_hold_out_other_prompts_by_its_own_seed(recipe, capsys):
+    keys = recipe | {"eval_file": None, "test_split_size": 6, "variants": {"a": {}, "b": {"data_seed": 1}}}
+    assert "hold out different prompts" in refusal(capsys, "compare", **keys)
+
+
+def test_branch_gem_on_one_answer_a_prompt_is_refused_before_the_other_variants_train(recipe, capsys):
+    write_jsonl("rows.jsonl", [{"prompt": f"{n}?", "completion": "a"} for n in range(8)])
+    assert "would be plain NLL" in refusal(capsys, "compare", "--vary", "loss_type=nll,branch_gem", **recipe)
+    assert not Path("runs/compare").exists()
+
+
+def test_without_a_search_a_run_is_read_at_the_temperature_that_meets_the_floor(recipe):
+    keys = recipe | {"search": False, "top_k": None, "blends": None, "temperatures": [0.3, 1, 2], "min_precision": 0.9}
+    found = compare("--vary", "learning_rate=3e-2,2e-2", "--seeds", "1", **keys | {"max_steps": 30, "num_samples": 16})
+    for variant in found["variants"]:
+        (seed,) = variant["seeds"]
+        frontier = json.loads(Path(f"out/learning_rate={variant['name']}/seed-42/sweep/sweep.json").read_text())
+        (point,) = (p for p in frontier["points"] if p["temperature"] == seed["settings"]["temperature"])
+        assert seed["precision"] == pytest.approx(point["figures"]["precision"]["value"])
+        assert point != max(frontier["points"], key=lambda each: each["figures"]["recall"]["value"])
 
 
 def test_a_dry_run_trains_nothing(recipe, capsys):

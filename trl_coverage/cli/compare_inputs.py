@@ -11,6 +11,8 @@ from trl_coverage.core.records import Record, RecordFile
 from trl_coverage.core.secrets import public_settings
 from trl_coverage.core.storage import Format
 from trl_coverage.data.prompts import MOST_STREAMED_ROWS, Prompt, fingerprint
+from trl_coverage.errors import SetupError
+from trl_coverage.objectives.sft import NOTHING_BRANCHES
 
 from .compare_plan import PlannedRun
 from .recipe import Recipe
@@ -40,8 +42,13 @@ def variant_inputs(job: Job, recipe: Recipe) -> VariantInputs:
     models, columns, digest = inspect_model(recipe), job.columns(recipe), hashlib.sha256()
     data, held_out = load_splits(recipe, columns)
     rows = len(data) if isinstance(data, Sized) else None
+    asked = set[str]()
     for row in islice(data, None if rows else MOST_STREAMED_ROWS):
         digest.update(fingerprint(row).encode())
+        if recipe["loss_type"] == "branch_gem":
+            asked.add(fingerprint(row.get("prompt")))
+    if len(asked) == rows and recipe["completion_only_loss"] is not False:
+        raise SetupError(NOTHING_BRANCHES)
     revisions = [recipe["model_revision"], *[None] * len(models)]
     weights = [
         version_of(name, revision, "adapter_config.json" if saved_adapter(name, revision) else "config.json")

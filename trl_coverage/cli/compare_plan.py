@@ -58,14 +58,17 @@ def plan(keys: Keys, flags: list[str], vary: str | None, seeds: int, folder: Pat
     own = {name: value for name, value in keys.items() if name not in of_search}
     own = {"ddp_timeout": str(24 * 3600)} | own  # the other ranks wait while the first one scores
     own_flags = [word for name, words in by_name.items() if name not in of_search for word in words]
-    given = read_training_recipe(job, own_flags, own)
+    given = {
+        each.name: read_training_recipe(job, own_flags + each.flags, own | each.keys) for each in variation.variants
+    }
 
-    runs = []
-    for seed, variant in product(range(given["seed"], given["seed"] + seeds), variation.variants):
+    runs, first_seed = [], given[variation.variants[0].name]["seed"]
+    for seed, variant in product(range(first_seed, first_seed + seeds), variation.variants):
         place = folder / re.sub(r"[^\w.+=-]+", "_", f"{variation.key}={variant.name}") / f"seed-{seed}"
         trial, its_keys = Trial(seed, place / "run", place / "sweep"), own | variant.keys
         saving = {} if {*its_keys, *by_name} & set(_CHECKPOINTS) else _CHECKPOINTS
-        recipe = read_training_recipe(job, [*own_flags, *_flags_of(variant, trial, given)], saving | its_keys)
+        its_flags = [*own_flags, *_flags_of(variant, trial, given[variant.name])]
+        recipe = read_training_recipe(job, its_flags, saving | its_keys)
         refuse([*recipe.problems, *[_CHOOSES_ON_TEST] * bool(recipe["load_best_model_at_end"])])
         runs.append(PlannedRun(variant.name, trial, recipe, _sweep_for(recipe, searching, trial, folder)))
     if len({run.trial.run for run in runs}) < len(runs):

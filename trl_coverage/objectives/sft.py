@@ -10,6 +10,7 @@ from .branches import Branches
 from .tokens import Tokens
 from .truncation import ScoreWindow, keep_highest, keep_lowest
 
+NOTHING_BRANCHES = "`branch_gem` would be plain NLL: no prompt has two different completions. Use `nll`."
 _UP_TO_ONE = "in (0, 1]", lambda value: 0 < value <= 1
 
 
@@ -108,7 +109,7 @@ class BranchGem(Objective):
     def prepare(self, batches: Batches) -> str:
         self._branches = Branches.find(batches)
         if not self._branches.share:
-            raise ValueError("`branch_gem` would be plain NLL: no prompt has two different completions. Use `nll`.")
+            raise ValueError(NOTHING_BRANCHES)
         return f"{self._branches.share:.1%} of the supervised tokens are where a prompt's references part ways."
 
     def terms(self, tokens: Tokens) -> Terms:

@@ -98,11 +98,14 @@ def _read(trial: Trial) -> _Read:
 
 def _recommended_frontier(read: _Read) -> dict[object, NDArray]:
     """For each unit [2, T]: the recommended model and decoder, from its coolest temperature to its best."""
-    search, plain = SearchAnalysis().result_in(read.sweep), read.frontier.units
+    search, plain = SearchAnalysis().result_in(read.sweep), read.frontier
     if search and (units := search.units):
         return dict(zip(units.ids, np.stack([units.precision, units.recall], axis=1)[:, :, :-1], strict=True))
-    end = search and search.meets_floor and search.temperatures.index(search.best_temperature.settings.temperature) + 1
-    return dict(zip(plain.ids, up_to_peak(read.frontier, plain.ids)[:, :, : end or None], strict=True))
+    if search:
+        end = search.meets_floor and search.temperatures.index(search.best_temperature.settings.temperature) + 1
+    else:
+        end = plain.points.index(plain.recommended) + 1 if plain.recommended else 0
+    return dict(zip(plain.units.ids, up_to_peak(plain, plain.units.ids)[:, :, : end or None], strict=True))
 
 
 def _seed_result(read: _Read, frontier: NDArray, scale: int) -> SeedResult:
