@@ -11,5 +11,6 @@ fsdp_config:
   fsdp_reshard_after_forward: true
   # The trainer saves a final model only from a full state dict.
   fsdp_state_dict_type: FULL_STATE_DICT
-  fsdp_cpu_ram_efficient_loading: false
+  # Only the first rank reads the weights.
+  fsdp_cpu_ram_efficient_loading: true
   fsdp_offload_params: false

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .core.versions import import_ours
+
 if TYPE_CHECKING:
     from .prefixes.sharing import share_prefixes as share_prefixes
     from .sampling.local.forcing import reshape_texts as reshape_texts
@@ -45,7 +47,7 @@ def __getattr__(name: str) -> Any:
         return import_module("importlib.metadata").version("trl-coverage")
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_MODULES[name], __name__), name)
+    return getattr(import_ours(_MODULES[name], __name__), name)
 
 
 def __dir__() -> list[str]:

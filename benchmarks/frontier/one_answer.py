@@ -32,6 +32,8 @@ TRIALS = {
     "own_samples-1": {"own_samples": True, "loss_type": sized("branch_gem", "nll")},
 }
 LEFT_OUT = {("protoqa_one", "opening_gem-0")}  # with answers of a token or two, that is GEM
+# E2E's trials cost most, so it gets only the ideas that did best on the other two.
+LEFT_OUT |= {("e2e_one", name) for name in TRIALS if name not in ("nll-0", "gem-0", "fork_gem-0", "own_samples-1")}
 
 
 @in_bfloat16

@@ -1,18 +1,16 @@
 """Our overrides still match the stock methods and are called. If not, a run would silently do without them."""
 
 import inspect
-import re
-from dataclasses import fields
 
 import pytest
 from transformers import Trainer
-from trl import DPOConfig, DPOTrainer, SFTTrainer
+from trl import DPOTrainer, SFTTrainer
 
 from tests.support.commands import python
 from tests.support.data import completions, pairs
 from tests.support.training import dpo, sft
 from trl_coverage import CalDPOTrainer, CoverageSFTTrainer
-from trl_coverage.compat.dpo_trainer import DPOHooks
+from trl_coverage.compat.dpo_trainer import DPOHooks, stock_losses
 from trl_coverage.compat.sft_trainer import SFTHooks
 from trl_coverage.compat.trainer_hooks import TrainerHooks
 from trl_coverage.objectives.first_loss import TRL_LOSSES
@@ -57,10 +55,24 @@ def test_each_override_matches_a_stock_method_and_is_called(tiny, ours, stock, h
 
 
 def test_we_know_every_loss_of_trls():
-    described = next(field for field in fields(DPOConfig) if field.name == "loss_type").metadata["help"]
-    assert set(re.findall(r"`'(\w+)'`", described)) == set(TRL_LOSSES)
+    assert {"sigmoid", "ipo", "sft"} < set(stock_losses()) <= set(TRL_LOSSES)
 
 
 def test_importing_the_package_and_asking_for_help_load_nothing_heavy():
     script = "import sys, trl_coverage.cli.main; print(sorted({'torch', 'trl', 'transformers'} & set(sys.modules)))"
     assert python("-c", script).strip() == "[]"
+
+
+def test_nothing_of_ours_imports_wandb_or_sentence_transformers_until_it_is_used(tiny):
+    script = f"""
+import pkgutil, sys
+sys.modules["wandb"] = sys.modules["sentence_transformers"] = None  # so that importing them fails
+import trl_coverage
+for module in pkgutil.walk_packages(trl_coverage.__path__, "trl_coverage."):
+    if not module.name.endswith(("__main__", ".server")):
+        __import__(module.name)
+from tests.support.data import pairs
+from tests.support.training import dpo
+dpo({tiny!r}, pairs(4)).train()
+"""
+    assert "train_runtime" in python("-c", script)

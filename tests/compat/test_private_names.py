@@ -48,6 +48,7 @@ CONTRACTS = {
         "_supports_default_dynamic_cache": "def _supports_default_dynamic_cache(cls",
         "generation_config": "self.generation_config.to_dict()",
     },
+    "transformers/modeling_utils.py": {"is_fsdp_enabled": "if is_fsdp_enabled() and not is_local_dist_rank_0()"},
     "transformers/integrations/deepspeed.py": {
         "_hf_deepspeed_config_weak_ref": "return _hf_deepspeed_config_weak_ref().is_zero3()"
     },
@@ -67,11 +68,14 @@ CONTRACTS = {
         "_precompute_model_hash": "model_hash = self._precompute_model_hash",
         "_precompute_ref_logps": "self.train_dataset = self._precompute_ref_logps(",
         "compute_ref_log_probs": "self.compute_ref_log_probs(",
+        "create_model_from_path": "self.ref_model = create_model_from_path(",
+        "prepare_fsdp": "self.ref_model = prepare_fsdp(self.ref_model, self.accelerator)",
         "loss_types": "zip(self.loss_types, self.loss_weights",
         "loss_weights": "zip(self.loss_types, self.loss_weights",
         "precompute_ref_logps": "if self.precompute_ref_logps:",
         "ref_model": "self.ref_model is None",
     },
+    "trl/trainer/kto_trainer.py": {"calculate_KL": "if self.calculate_KL:", "ref_logps": 'batch["ref_logps"]'},
     "trl/trainer/sft_trainer.py": {
         "_prepare_dataset": "self._prepare_dataset(",
         "chat_template_path": "if args.chat_template_path is not None:",

@@ -15,7 +15,8 @@ from tests.support.runs import contents, training_keys
 from tests.support.training import sft
 from tests.support.wandb_file import offline_runs
 from trl_coverage.cli.main import main
-from trl_coverage.core.secrets import public_settings, public_words
+from trl_coverage.core.secrets import public_settings, public_words, without_tokens
+from trl_coverage.report.types import Table
 from trl_coverage.training.callbacks.trackers import log_media
 
 SECRET = "made-up-secret"
@@ -66,7 +67,7 @@ def test_a_trainer_writes_none_down_and_redacts_tables_and_the_console(tiny, wan
     trainer.save_model()
     os.environ["MY_API_KEY"] = SECRET
     rows = [[f"The key is {SECRET}.", 1], ["Use hf_" + "a" * 34, 2]]
-    log_media(trainer, lambda: {"texts": wandb.Table(columns=["text", "number"], data=rows)})
+    log_media(trainer, lambda: {"texts": Table("", ["text", "number"], rows)})
     wandb.run._console_raw_callback("stdout", f"Printed {SECRET}\n")  # as W&B calls it for each write
     wandb.finish()
     assert holding_the_secret() == [] and trainer.args.model_init_kwargs == LOADING
@@ -80,3 +81,16 @@ def test_a_trainer_writes_none_down_and_redacts_tables_and_the_console(tiny, wan
 def test_a_refusal_repeats_none(tiny, capsys):
     message = refusal(capsys, "sft", "--seed", f'{{"token": "{SECRET}"}}', **training_keys(tiny))
     assert "`seed` must be" in message and SECRET not in message
+
+
+@pytest.mark.parametrize(
+    "token",
+    [
+        *(start + "x1" * 20 for start in ("hf_", "sk-", "sk-ant-", "ghp_", "github_pat_", "AIza", "xoxb-")),
+        "AKIA" + "X1" * 8,
+        "-----BEGIN RSA PRIVATE KEY-----\nabc\n-----END RSA PRIVATE KEY-----",
+    ],
+    ids=lambda each: each[:6],
+)
+def test_what_is_shaped_like_a_token_is_hidden_at_any_depth(token):
+    assert without_tokens([{"said": f"task-list {token}, hf_hub"}, 3]) == [{"said": "task-list <REDACTED>, hf_hub"}, 3]

@@ -12,7 +12,7 @@ from tests.support.models import ARCHITECTURES, QUIET, lora, make_architecture, 
 from tests.support.sharing import ROWS, STOCK_DPO, assert_sharing_changes_nothing, sft_on, tokens_run
 from tests.support.training import assert_same_steps, dpo, gradients_of, sft
 from trl_coverage import share_prefixes
-from trl_coverage.objectives.first_loss import TRL_LOSSES
+from trl_coverage.compat.dpo_trainer import stock_losses
 from trl_coverage.prefixes.support import obstacle_to_sharing
 
 
@@ -65,7 +65,7 @@ def test_a_tree_of_many_tiles():
 @pytest.mark.parametrize(
     "settings",
     [
-        {"loss_type": list(TRL_LOSSES), "label_smoothing": 0.2},
+        {"loss_type": stock_losses(), "label_smoothing": 0.2},
         {"ld_alpha": 0.5, "use_weighting": True, "f_divergence_type": "js_divergence"},
         {"peft_config": lora(), "activation_checkpointing": True},
         {"precompute_ref_log_probs": True},

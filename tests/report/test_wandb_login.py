@@ -4,6 +4,7 @@ import os
 
 import wandb
 
+from trl_coverage.report.wandb_place import WandbPlace
 from trl_coverage.report.wandb_runs import lacks_login, recording
 
 
@@ -19,7 +20,7 @@ def test_a_login_is_found_in_the_settings_or_in_netrc(tmp_path):
 def test_without_a_login_the_run_is_recorded_offline_with_a_sync_command(wandb_folder, capsys):
     os.environ["NETRC"] = "absent"
     with recording(
-        "project", "name", settings=wandb.Settings(mode="online", base_url="http://localhost:1")
+        WandbPlace(), "name", settings=wandb.Settings(mode="online", base_url="http://localhost:1")
     ) as recorded:
         assert recorded.offline
     printed = capsys.readouterr().out

@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import sys
 import threading
 import time
@@ -10,11 +9,10 @@ from base64 import b64encode
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-import httpx
 import pytest
 from transformers import AutoModelForCausalLM, dynamic_module_utils
 
-from tests.support.commands import free_port
+from tests.support.commands import serving
 from tests.support.data import write_jsonl
 from tests.support.models import save_tiny_model
 from tests.support.sampling import TOKENIZER, assert_fits, next_logits
@@ -26,33 +24,11 @@ from trl_coverage.sampling import server
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
     """A model whose own generation config would distort any parameter left to it."""
-    folder, port = save_tiny_model(tmp_path_factory.mktemp("served")), free_port()
+    folder = save_tiny_model(tmp_path_factory.mktemp("served"))
     distorting = {"top_k": 2, "top_p": 0.3, "min_p": 0.5, "repetition_penalty": 9.0, "temperature": 0.1}
     Path(folder, "generation_config.json").write_text(json.dumps({"do_sample": True, "eos_token_id": 0, **distorting}))
-    command = [
-        Path(sys.executable).with_name("transformers"),
-        "serve",
-        folder,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-    ]
-    with (
-        open(Path(folder, "server.log"), "w+") as log,
-        subprocess.Popen([*command, "--device", "cpu"], stdout=log, stderr=log) as process,
-    ):
-        try:
-            for _ in range(1200):
-                assert process.poll() is None, Path(log.name).read_text()
-                try:
-                    httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False)
-                    break
-                except httpx.TransportError:
-                    time.sleep(0.1)
-            yield {"model_name_or_path": folder, "server_url": f"http://127.0.0.1:{port}", "output_dir": "out"}
-        finally:
-            process.terminate()
+    with serving([Path(sys.executable).with_name("transformers"), "serve", folder, "--device", "cpu"], folder) as url:
+        yield {"model_name_or_path": folder, "server_url": url, "output_dir": "out"}
 
 
 @pytest.mark.xdist_group("served")
@@ -117,7 +93,15 @@ class Stub(BaseHTTPRequestHandler):
         self.reply(status, reply)
 
     def do_GET(self):
-        self.reply(200, {"data": [{"id": "other", "root": "x"}, {"id": "served/name", "root": self.server.root()}]})
+        self.reply(
+            200,
+            {
+                "data": [
+                    {"id": "other", "root": "x"},
+                    {"id": "served/name", "root": self.server.root(), "owned_by": "vllm"},
+                ]
+            },
+        )
 
     def reply(self, status, content):
         reply = json.dumps(content).encode()
@@ -160,7 +144,8 @@ def test_every_parameter_is_sent_with_bounded_concurrency_and_no_openai_credenti
     headers, body = stub.requests[0]
     assert len({each["seed"] for _, each in stub.requests}) == 96 and 1 < stub.most_open <= 3
     assert "secret" not in str(headers)
-    assert {key: value for key, value in body.items() if key not in ("prompt", "seed")} == {
+    assert {key: value for key, value in body.items() if key not in ("prompt", "seed", "preserved_tokens")} == {
+        **{"skip_special_tokens": False, "spaces_between_special_tokens": False},
         **{"model": "served/name", "temperature": 0.5, "max_tokens": 128, "stop": ["\n"], "n": 1},
         **{"top_k": -1, "top_p": 1, "min_p": 0, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0},
     }
@@ -266,7 +251,35 @@ def test_a_reply_cut_off_while_reasoning_is_a_cut_off_sample(stub):
     stub.first = [{"choices": [{"message": {"content": None, "reasoning": "hm"}, "finish_reason": "length"}]}]
     sweep(**stub.keys)
     first = lines("out/samples.jsonl")[1]
-    assert (first["text"], first["finish_reason"], len(stub.requests)) == ("", "length", 96)
+    assert (first["text"], first["finish_reason"], len(stub.requests)) == ("<think>hm", "length", 96)
+
+
+@pytest.mark.parametrize("field", ["reasoning", "reasoning_content"])
+def test_reasoning_that_comes_apart_is_kept_and_only_the_answer_is_scored(stub, field):
+    stub.first = [{"choices": [{"message": {"content": "\n\na", field: "z"}, "finish_reason": "stop"}]}] * 96
+    found = sweep(**stub.keys)
+    assert {each["text"] for each in lines("out/samples.jsonl")[1:]} == {"<think>z</think>\n\na"}
+    assert [point["figures"]["precision"]["value"] for point in found["points"]] == [1, 1]
+
+
+def test_vllm_gets_no_temperature_above_two(stub, capsys):
+    assert "up to 2, and `temperatures` has 2.5" in fails(capsys, **stub.keys | {"temperatures": [1, 2.5]})
+    assert not stub.requests
+
+
+def test_a_server_gets_four_stop_strings_and_the_others_are_applied_here(stub):
+    stub.first = [{"choices": [{"text": "a5b", "finish_reason": "length"}]}] * 96
+    found = sweep(**stub.keys, stop=list("12345"))
+    assert {tuple(body["stop"]) for _, body in stub.requests} == {tuple("1234")}
+    assert {(each["text"], each["finish_reason"]) for each in lines("out/samples.jsonl")[1:]} == {("a", "stop")}
+    assert any("VLLM_MAX_STOP_STRINGS=5" in note for note in found["notes"])
+
+
+def test_a_special_token_can_stop_a_sample_and_others_are_no_part_of_its_text(stub, tiny):
+    stub.root, stub.first = lambda: tiny, [{"choices": [{"text": "<unk>a<user>b", "finish_reason": "length"}]}] * 96
+    found = sweep(**stub.keys, stop=["<user>"], max_new_tokens=4)
+    assert {each["text"] for each in lines("out/samples.jsonl")[1:]} == {"a"}
+    assert "skip_special_tokens=False" in found["vllm"]
 
 
 def test_aborted_samples_in_a_store_are_drawn_again(stub):

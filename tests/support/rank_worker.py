@@ -21,17 +21,22 @@ def run(plan):
         PartialState.set_device = lambda state: setattr(state, "device", torch.device("cpu"))
         training_args.is_torch_bf16_gpu_available = lambda: True
 
+    def train(trainer, *args, stock=Trainer.train, **kwargs):
+        trainer.loaded_weights = bool(trainer.model.get_input_embeddings().weight.any())
+        return stock(trainer, *args, **kwargs)
+
     def end(trainer):
         """Say how the run was really distributed, and keep the process group for the next one."""
         facts = {
             "world_size": trainer.accelerator.num_processes,
+            "loaded_weights": trainer.loaded_weights,
             "wrapper": type(trainer.model_wrapped).__name__,
             "zero_stage": trainer.deepspeed.zero_optimization_stage() if trainer.is_deepspeed_enabled else None,
         }
         Path(trainer.args.output_dir, f"rank{os.environ['RANK']}.json").write_text(json.dumps(facts))
         trainer.accelerator.wait_for_everyone()
 
-    Trainer.end = end
+    Trainer.train, Trainer.end = train, end
     PartialState.destroy_process_group = lambda *_: None
     for command in plan["commands"]:
         assert main(command) == ("diverged" in command)

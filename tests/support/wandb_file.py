@@ -28,7 +28,15 @@ class OfflineRun:
         self.files = path.parent / "files"
         everything = list(records(path))
         run = next(record.run for record in everything if record.HasField("run"))
-        self.id, self.group = run.run_id, run.run_group
+        self.id, self.group, self.project = run.run_id, run.run_group, run.project
+        self.config, self.summary = (
+            {
+                item.key or ".".join(item.nested_key): json.loads(item.value_json)
+                for record in everything
+                for item in getattr(record, kind).update
+            }
+            for kind in ("config", "summary")
+        )
         self.alerts = [record.alert for record in everything if record.HasField("alert")]
         self.history = [
             {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in record.history.item}

@@ -173,7 +173,7 @@ def together(request, recipes, tiny, tmp_path_factory):
         )
         variants.append(("adapter", "shared_bf16", ["--bf16", "--max_steps", "1", "--coverage_eval", "false"]))
     commands = [[*recipes[name][0], *TWO_RANKS, "--output_dir", output, *flags] for name, output, flags in variants]
-    if backend in ("ddp", "zero3"):
+    if backend != "zero2":
         questions = str(Path(write_jsonl(folder / "questions.jsonl", QUESTIONS)).resolve())
         commands.append(["compare", *recipes["truncr"][0][1:], *COMPARING, "--coverage_eval_file", questions])
     return backend, folder, on_two_ranks(backend, commands, folder)
@@ -188,6 +188,14 @@ def test_two_ranks_really_ran(together):
             assert facts["world_size"] == 2 and facts["zero_stage"] == stage and wrapper in facts["wrapper"]
     assert "Prefix sharing is on" in printed and not re.search("Prefix sharing is (off|skipped)", printed)
     assert printed.count("has been below 1e+09") == 1, "only one rank speaks"
+
+
+def test_under_fsdp_only_the_first_rank_loads_weights(together):
+    if together[0] != "fsdp2":
+        pytest.skip("DeepSpeed has its own way")
+    for name in ("truncr", "cal_dpo", "adapter"):
+        ranks = [json.loads((together[1] / name / f"rank{rank}.json").read_text()) for rank in (0, 1)]
+        assert [each["loaded_weights"] for each in ranks] == [True, False]
 
 
 @pytest.mark.parametrize("name", COMPARED)
@@ -258,7 +266,7 @@ def test_a_checkpoint_can_be_searched_whole_or_from_its_shards(together, name):
 
 
 def test_a_comparison_trains_and_searches_on_both_ranks(together):
-    if together[0] not in ("ddp", "zero3"):
+    if together[0] == "zero2":
         pytest.skip("one back end of each kind is enough")
     folder = together[1] / "compared"
     (found,) = json.loads((folder / "comparison.json").read_text())["differences"]

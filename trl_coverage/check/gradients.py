@@ -51,16 +51,19 @@ def check_gradients(device: str) -> Iterator[Finding]:
             yield Finding(f"Gradient of {loss}, {mode.dtype}, {path}", float(error), ALLOWED[mode.dtype])
 
 
-class _LastGradient(TrainerCallback):
+class LastGradient(TrainerCallback):
     def on_pre_optimizer_step(self, *_: object, **given: Any) -> None:
-        model: Module = given["model"]
-        self.flat = torch.cat([p.grad.flatten().float().cpu() for p in model.parameters() if p.grad is not None])
+        self.flat = flat_gradient(given["model"])
+
+
+def flat_gradient(model: Module) -> torch.Tensor:
+    return torch.cat([p.grad.flatten().float().cpu() for p in model.parameters() if p.grad is not None])
 
 
 def gradient(case: str, mode: Mode) -> NDArray:
     """Of one batch, which is trained on again and again at a rate of zero. NaN if it should be shared and is not."""
     loss, scale = case.partition(",")[0], 16 if case in LARGE_TREES else 1
-    writer, last = Writer(TINY.vocab_size), _LastGradient()
+    writer, last = Writer(TINY.vocab_size), LastGradient()
     parts: dict[str, Any] = {"model": random_model(TINY, torch.float32, "cpu"), "callbacks": [last]}
     parts["processing_class"] = word_tokenizer(TINY.vocab_size)
     settings: dict[str, Any] = {

@@ -57,7 +57,8 @@ def carry_out(plan: Plan, folder: Path, dry_run: bool) -> None:
             trials[run.variant].append(run.trial)
         on_first_rank(lambda: _save(plan, trials, output))
         if ranks.is_main_process:
-            present([folder], folder, report_to="wandb" if "wandb" in first["report_to"] else "none")
+            config = {**first.values, "vary": plan.key, "variants": [*trials], "seeds": len(plan.runs) // len(trials)}
+            present([folder], folder, for_wandb=config if "wandb" in first["report_to"] else None)
     PartialState().destroy_process_group()
 
 

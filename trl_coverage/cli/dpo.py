@@ -5,6 +5,7 @@ from functools import partial
 
 from trl import ModelConfig, get_quantization_config
 
+from trl_coverage.compat.first_rank_loading import loading_on_first_rank
 from trl_coverage.compat.model_internals import load_model
 from trl_coverage.core.keys import key
 from trl_coverage.data.columns import ColumnSpec, preference_columns
@@ -33,7 +34,8 @@ def _trainer(recipe: Recipe, args: CalDPOConfig, held_out: HeldOut) -> partial[C
     reference = None
     if name := recipe["ref_model_name_or_path"]:
         loading = loading_kwargs(args, get_quantization_config(recipe.build(ModelConfig)))
-        reference = load_model(name, **loading | {"revision": None})
+        with loading_on_first_rank(args):
+            reference = load_model(name, **loading | {"revision": None})
     return partial(CalDPOTrainer, ref_model=reference, args=args, eval_dataset=held_out)
 
 

@@ -3,10 +3,11 @@
 import argparse
 import errno
 import sys
-from importlib import import_module
 
+from trl_coverage.core.secrets import redacted
 from trl_coverage.core.signals import raising_on_signals
 from trl_coverage.core.terminal import printable
+from trl_coverage.core.versions import import_ours
 from trl_coverage.errors import Interrupted, SetupError, TrainingError, is_disk_full
 
 COMMANDS = {
@@ -32,7 +33,7 @@ def main(argv: list[str] | None = None) -> int:
     command = parser.parse_args(argv[:1]).command
     try:
         with raising_on_signals():
-            import_module(f".{command}", __package__).run(argv[1:])
+            import_ours(f".{command}", __package__).run(argv[1:])
     except Interrupted as stop:
         if stop.checkpoint is None:  # else the trainer has said it
             print(f"trl-coverage {command}: {stop} What was finished is intact.", file=sys.stderr)
@@ -50,9 +51,5 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _fail(command: str, message: str, status: int) -> int:
-    if command not in ("report", "recipes"):  # these take no secrets, and would wait for TRL's import
-        from trl_coverage.compat.redaction import redacted
-
-        message = redacted(message)
-    print(f"trl-coverage {command}: error: {printable(message)}", file=sys.stderr)
+    print(f"trl-coverage {command}: error: {printable(redacted(message))}", file=sys.stderr)
     return status

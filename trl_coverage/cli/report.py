@@ -1,12 +1,14 @@
 """`trl-coverage report`."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from trl_coverage.errors import SetupError, refuse
 from trl_coverage.report.to_folder import write_report
 from trl_coverage.report.to_terminal import print_report
+from trl_coverage.report.to_wandb import log_report
+from trl_coverage.report.wandb_place import place_of
 from trl_coverage.studies.compare.report import build_report
 from trl_coverage.studies.compare.runs import read_runs
 from trl_coverage.studies.output import RUN_FILES
@@ -30,18 +32,25 @@ def run(argv: list[str]) -> None:
     folder, runs = options.output_dir, [each.resolve() for each in options.runs]
     if any((folder / name).exists() for name in RUN_FILES) and runs != [folder.resolve()]:
         raise SetupError(f"{folder} holds a run, whose own report this would replace. Choose another `--output_dir`.")
-    present(options.runs, folder, precisions=options.precision, report_to=options.report_to)
+    config = {"runs": options.runs, "precision": options.precision}
+    present(
+        options.runs, folder, precisions=options.precision, for_wandb=config if options.report_to == "wandb" else None
+    )
 
 
 def present(
-    runs: Sequence[Path], folder: Path, advice: str = "", precisions: Sequence[float] = (), report_to: str = "none"
+    folders: Sequence[Path],
+    folder: Path,
+    advice: str = "",
+    precisions: Sequence[float] = (),
+    for_wandb: Mapping[str, object] | None = None,
 ) -> None:
-    """Write the report of these runs to `folder`, and print it."""
-    report = build_report(read_runs(runs), precisions)
+    """Write the report of these runs to `folder`, and print it. Given a config `for_wandb`, log it there too."""
+    runs = read_runs(folders)
+    report = build_report(runs, precisions)
     page = write_report(report, folder)
     print_report(report)
     print(f"{advice}Report: {page}")
-    if report_to == "wandb":
-        from trl_coverage.report.to_wandb import log_report  # which imports TRL
-
-        log_report(report, folder)
+    if for_wandb is not None:
+        models = [Path(study.source) for run in runs if (study := run.sweep or run.calibration) and study.source]
+        log_report(report, folder, place_of([*folders, *models]), for_wandb)

@@ -32,5 +32,7 @@ def run_study(config: Config, pictures: Sequence[str], study: Callable[[Config],
     with held_by_first_rank(study_files(config).locked()):
         on_first_rank(lambda: refuse_report_clashes(config.folder, pictures))
         if (advice := study(config)) is not None:
-            present([config.folder], config.folder, advice, report_to=config.report_to)
+            present(
+                [config.folder], config.folder, advice, for_wandb=vars(config) if config.report_to == "wandb" else None
+            )
     PartialState().destroy_process_group()

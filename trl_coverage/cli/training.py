@@ -19,6 +19,7 @@ from trl_coverage.core.signals import deferring_signals
 from trl_coverage.core.start_model import RECIPE_NAME
 from trl_coverage.data.columns import ColumnSpec
 from trl_coverage.errors import SetupError, as_setup_error, refuse
+from trl_coverage.report.wandb_place import WandbPlace
 from trl_coverage.report.wandb_runs import recording
 from trl_coverage.training.callbacks.coverage_meter import CoverageMeter
 from trl_coverage.training.common.arguments import cpu_defaults, launcher_says
@@ -139,7 +140,8 @@ def _fit_and_save(trainer: OurTrainer, recipe: Recipe, folder: RunFolder) -> Non
     args, name = trainer.args, folder.path.name
     with ExitStack() as stack:
         if "wandb" in (args.report_to or ()) and trainer.is_world_process_zero():
-            if run := stack.enter_context(recording(args.project, args.run_name or name, folder.record.wandb_id)):
+            place = WandbPlace(args.project, group=folder.path.resolve().name)
+            if run := stack.enter_context(recording(place, args.run_name or name, folder.record.wandb_id)):
                 folder.record.wandb_id = run.id
             else:
                 trainer.remove_callback(WandbCallback)

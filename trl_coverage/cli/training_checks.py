@@ -32,6 +32,8 @@ def training_problems(recipe: Recipe) -> Iterator[str]:
     best_by = (recipe["metric_for_best_model"] or "").removeprefix("eval_")
     if re.search(r"(^|_)(precision|recall|pass_at_)", best_by) and not recipe["coverage_eval"]:
         yield f"`metric_for_best_model: {best_by}` needs `coverage_eval: true`."
+    if best_by.startswith("drift/") and "drift_steps" not in recipe.defaults:
+        yield f"`metric_for_best_model: {best_by}` is a figure of `dpo`."
     if recipe["use_liger_kernel"] and not is_liger_kernel_available():
         yield "`use_liger_kernel` needs liger-kernel, and TRL is retiring it. Remove the key."
     try:

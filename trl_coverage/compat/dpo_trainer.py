@@ -1,8 +1,10 @@
 """The private names of TRL's `DPOTrainer` that we use."""
 
+import re
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import fields
 
 import torch
 from torch import Tensor
@@ -15,6 +17,12 @@ from .sharding import is_zero3
 from .swapping import swapped
 from .trainers import DPOTrainer
 from .types import REFERENCE_KEYS, REWARDS_KEY, Call, Data, Loss
+
+
+def stock_losses() -> list[str]:
+    """Those of the installed release, which lists them only in its help."""
+    described = next(each for each in fields(DPOConfig) if each.name == "loss_type").metadata["help"]
+    return list(dict.fromkeys(re.findall(r"'(\w+)'", described)))
 
 
 def with_reference_given(trainer: DPOTrainer, losses: list[tuple[str, float]]) -> AbstractContextManager[None]:

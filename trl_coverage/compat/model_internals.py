@@ -1,10 +1,17 @@
 """Loading and reading a model as TRL and transformers do, and changing it for the length of a block."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 
 from torch.nn import Module
-from transformers import GenerationConfig, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase, ProcessorMixin
+from transformers import (
+    GenerationConfig,
+    PreTrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+    ProcessorMixin,
+    modeling_utils,
+)
 from transformers.integrations import deepspeed as deepspeed_integration
 from trl.data_utils import _tokenize
 from trl.trainer.utils import create_model_from_path
@@ -16,9 +23,14 @@ def load_model(name_or_path: str, **kwargs: object) -> PreTrainedModel:
     return create_model_from_path(name_or_path, **kwargs)
 
 
-def unsharded_loading() -> AbstractContextManager[None]:
-    """Within this block a helper model loads whole. In a ZeRO-3 run, transformers would shard every model it loads."""
-    return swapped(deepspeed_integration, _hf_deepspeed_config_weak_ref=None)
+@contextmanager
+def unsharded_loading() -> Iterator[None]:
+    """Within this block a helper model loads whole. Under ZeRO-3 or FSDP, transformers would take it for the policy."""
+    with (
+        swapped(deepspeed_integration, _hf_deepspeed_config_weak_ref=None),
+        swapped(modeling_utils, is_fsdp_enabled=lambda: False),
+    ):
+        yield
 
 
 def prompt_token_ids(

@@ -1,8 +1,11 @@
 """A stock trainer's signature, methods and model card."""
 
 import inspect
+import traceback
 from collections.abc import Callable
 from pathlib import Path
+
+from transformers import TrainerCallback
 
 from .arguments import writing_to
 from .swapping import swapped
@@ -14,6 +17,15 @@ def by_name(stock_trainer: type, positional: tuple[object, ...]) -> Call:
     """The positional arguments that follow `args` in a stock trainer's signature, as keywords."""
     names = list(inspect.signature(stock_trainer).parameters)
     return dict(zip(names[names.index("args") + 1 :][: len(positional)], positional, strict=True))
+
+
+def trainer_calling(callback: TrainerCallback) -> Trainer | None:
+    """During one of its events. transformers hands a callback the trainer's parts, but never the trainer."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        caller = frame.f_locals.get("self")
+        if isinstance(caller, Trainer) and callback in caller.callback_handler.callbacks:
+            return caller
+    return None
 
 
 def wrap_method(trainer: Trainer, name: str, around: Callable[[Callable], Callable]) -> None:

@@ -23,8 +23,13 @@ if TYPE_CHECKING:
     class DPOTrainer(Trainer, trl.DPOTrainer):
         args: trl.DPOConfig
 
+    class KTOTrainer(DPOTrainer):
+        """In all that we use of it."""
+
+        calculate_KL: bool
+
 else:
     from transformers import Trainer
-    from trl import DPOTrainer, SFTTrainer
+    from trl import DPOTrainer, KTOTrainer, SFTTrainer
 
-__all__ = ["DPOTrainer", "SFTTrainer", "Trainer"]
+__all__ = ["DPOTrainer", "KTOTrainer", "SFTTrainer", "Trainer"]

@@ -1,5 +1,6 @@
-"""Keeping tokens and passwords out of what is written down: they are known by their key, or their place in a URL."""
+"""Keeping tokens and passwords out of what is written down: by their key, their place in a URL, value or shape."""
 
+import os
 import re
 from collections.abc import Sequence
 from typing import TypeVar, cast
@@ -18,6 +19,14 @@ _ASSIGNED = re.compile(
 )
 _USERINFO = re.compile(r"(?<=://)(?:[^\s/@:]*:(?!\d+/)[^\s\"']*|[^\s/\"']*)@")  # a password may hold / or @
 _QUERY = re.compile(r"(://[^\s?\"']*)\?[^\s\"']+")
+_CREDENTIAL_WORDS, _SHORTEST_CREDENTIAL = {"KEY", "PASSWORD", "SECRET", "TOKEN"}, 8
+# How each issuer's tokens begin, and the fewest characters that follow.
+_ISSUED = {"hf_|api_org_": 30, "sk-": 20, "gh[oprsu]_": 36, "github_pat_": 22, "AIza": 35, "xox[abprs]-": 10}
+_SHAPED = re.compile(
+    "|".join(rf"\b(?:{start})[\w-]{{{least},}}" for start, least in _ISSUED.items())
+    + r"|\bA[KS]IA[A-Z\d]{16}\b|-{5}BEGIN[ A-Z]* PRIVATE KEY-{5}.*?(?:-{5}END[ A-Z]*-{5}|\Z)",
+    re.ASCII | re.DOTALL,
+)
 
 
 def public_url(text: str) -> str:
@@ -29,9 +38,30 @@ def public_text(text: str) -> str:
     return _ASSIGNED.sub(rf"\1{HIDDEN}", public_url(text))
 
 
+def redacted(text: str) -> str:
+    """Without any secret that we can know."""
+    return without_tokens(public_text(text))
+
+
+def without_tokens(data: T) -> T:
+    """At any depth, without what is shaped like a token, or is a credential in this environment."""
+    held = (value for name, value in os.environ.items() if _CREDENTIAL_WORDS & {*name.upper().split("_")})
+    known = sorted((each for each in held if len(each) >= _SHORTEST_CREDENTIAL), key=len, reverse=True)
+    pattern = re.compile("|".join([*map(re.escape, known), _SHAPED.pattern]), _SHAPED.flags)
+
+    def hidden(value: object) -> object:
+        if isinstance(value, dict):
+            return {key: hidden(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [*map(hidden, value)]
+        return pattern.sub(HIDDEN, value) if isinstance(value, str) else value
+
+    return cast(T, hidden(data))
+
+
 def public_words(command_line: Sequence[str]) -> list[str]:
     before = ["", *command_line]
-    return [HIDDEN if _FLAG.fullmatch(before[at]) else public_text(word) for at, word in enumerate(command_line)]
+    return [HIDDEN if _FLAG.fullmatch(before[at]) else redacted(word) for at, word in enumerate(command_line)]
 
 
 def public_settings(settings: T) -> T:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Mapping, Sized
+from copy import copy
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
@@ -16,7 +17,7 @@ from .files import read_rows
 from .hub import open_split, placed_rows, rows_of
 from .layouts import TEMPLATE_INPUTS, has_turns_in_columns, standard_row
 from .lists import answer_texts, as_list
-from .names import columns_of, find_column, is_given
+from .names import columns_of, find_column, is_given, plain_name
 from .sources import Source, name_of
 from .tables import Cell
 from .turns import is_conversation, text_of
@@ -46,7 +47,8 @@ class Prompt:
     def references(self) -> list[str]:
         """Every reference text, repeats included."""
         listed = [text for texts in self.values("references") for text in as_list(texts, self.where)]
-        return _texts(listed) or _texts(self.values("completion") or self.values("chosen"))
+        completions = [row["completion"] for row in self.rows if is_given(row.get("completion")) and _is_wanted(row)]
+        return _texts(listed) or _texts(completions or self.values("chosen"))
 
     def pairs(self) -> list[tuple[str, str]]:
         """The chosen and the rejected text of each row that has both."""
@@ -71,6 +73,12 @@ class Prompt:
     def template_columns(self) -> JsonObject:
         """The columns from which `read_prompt` gives this prompt's `template_kwargs` again."""
         return {"chat_template_kwargs": self.template_kwargs} if self.template_kwargs else {}
+
+    def with_template_defaults(self, defaults: JsonObject) -> "Prompt":
+        """Its id stays the same."""
+        changed = copy(self)
+        changed.template_kwargs = defaults | self.template_kwargs
+        return changed
 
     def __str__(self) -> str:
         if isinstance(self.content, str):
@@ -109,7 +117,7 @@ def gather_prompts(
     )
     for where, row in listed:
         prompt = read_prompt(where, row, renamed or {}, as_chat)
-        if "completion" in prompt.rows[0] and not prompt.references():
+        if "completion" in prompt.rows[0] and _is_wanted(prompt.rows[0]) and not prompt.references():
             empty, first_empty = empty + 1, first_empty or where
         if (first := prompts.setdefault(prompt.id, prompt)) is not prompt:
             first.rows += prompt.rows
@@ -117,7 +125,10 @@ def gather_prompts(
         raise SetupError(f"{name} has no rows.")
     if empty:
         warn_once(f"{empty} row(s) have an empty completion, which is no reference. The first is {first_empty}.")
-    return list(prompts.values())
+    kept = [each for each in prompts.values() if not _is_only_unwanted(each)]
+    if 0 < len(kept) < len(prompts):
+        warn_once(f"{len(prompts) - len(kept)} prompt(s) have only completions with `label: false`, and are left out.")
+    return kept or list(prompts.values())
 
 
 def held_out_prompts(
@@ -164,6 +175,16 @@ def read_prompt(where: str, row: Row, renamed: Mapping[str, str], as_chat: bool 
         )
     tools, options = (standard.get(name) for name in TEMPLATE_INPUTS)
     return Prompt(content, {**({"tools": tools} if tools else {}), **(options or {})}, where, [named])
+
+
+def _is_only_unwanted(prompt: Prompt) -> bool:
+    has_no_good_one = all("completion" in row and not _is_wanted(row) for row in prompt.rows)
+    return has_no_good_one and not any(map(prompt.values, _SCORED))
+
+
+def _is_wanted(row: Row) -> bool:
+    """KTO's data marks an undesirable completion."""
+    return not any(plain_name(name) == "label" and str(value).lower() == "false" for name, value in row.items())
 
 
 def _texts(responses: Iterable[object]) -> list[str]:

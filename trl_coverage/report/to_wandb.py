@@ -1,19 +1,24 @@
 """A report in W&B."""
 
+import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
-import wandb
+from trl_coverage.core.secrets import public_settings, without_tokens
 
-from .types import Report, Table
+from .types import ImageFile, Report, Table
+from .wandb_place import WandbPlace
 from .wandb_runs import despite_wandb, log_redacted, recording
 
 
-def log_report(report: Report, folder: Path) -> None:
+def log_report(report: Report, folder: Path, place: WandbPlace, config: Mapping[str, object]) -> None:
     """Log a written report as a W&B run of its own."""
-    with recording("trl-coverage", folder.resolve().name) as run, despite_wandb():
+    with recording(place, folder.resolve().name) as run, despite_wandb():
         if run is None:
             return
+        run.config.update(without_tokens(public_settings(json.loads(json.dumps(config, default=str)))))
+        run.summary.update(report.headline_figures)
         tables = {table.title: table for table in (*report.summary.tables, report.data) if table}
         for section in report.sections:
             parts = [
@@ -24,6 +29,6 @@ def log_report(report: Report, folder: Path) -> None:
                 parts.append(Table(section.excerpts_title, ["sample", "prompt", "text"], section.excerpts))
             prefix = re.sub(r"[^\w -]+", "", section.title)  # a key becomes a file name
             tables |= {f"{prefix}/{each.title}": each for each in parts}
-        images = {p.name: wandb.Image(str(folder / f"{p.name}.png"), caption=p.caption) for p in report.pictures}
-        made = {key: wandb.Table(columns=[*each.header], data=[*map(list, each.rows)]) for key, each in tables.items()}
-        log_redacted(run, {**images, **made})
+        images = {p.name: ImageFile(folder / f"{p.name}.png", p.caption) for p in report.pictures}
+        charts = {f"charts/{each.y}_by_{each.x}": each for each in report.charts}
+        log_redacted(run, {**images, **tables, **charts})

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from trl_coverage.core.records import Record
@@ -14,6 +15,27 @@ class Table:
     rows: Sequence[Sequence[object]]  # text, unless it is a report's `data`
     caption: str = ""
     marked: Collection[int] = ()
+
+
+class Chart(NamedTuple):
+    """Interactive lines, from the named columns of a table."""
+
+    table: Table
+    x: str
+    y: str
+    by: str | None = None
+
+
+class Histogram(NamedTuple):
+    values: list[float]
+
+
+class ImageFile(NamedTuple):
+    path: Path
+    caption: str
+
+
+Media = Table | Chart | Histogram | ImageFile
 
 
 class Picture(NamedTuple):
@@ -58,7 +80,10 @@ class Report:
     sections: list[Section]
     details: list[Section]  # the page ends with them, and the terminal shows the tables of a lone one
     results: Record  # for programs
-    data: Table | None = None  # numbers to chart in W&B
+    # These are for W&B.
+    data: Table | None = None
+    charts: list[Chart] = field(default_factory=list)
+    headline_figures: dict[str, float | str] = field(default_factory=dict)
 
     @property
     def opening(self) -> list[Section]:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from trl_coverage.core.reasoning import MARKERS
+
 _BROKEN_OFF = re.compile(
     "abort|cancel|error|fail|incomplete|insufficient|interrupt|preempt|time.*out|unfinished|unload"
 )
@@ -28,4 +30,14 @@ def reply_in(choice: object) -> Reply | None:
     if not isinstance(message, Mapping) and "text" not in choice:
         return None
     text = (message.get("content") if isinstance(message, Mapping) else choice["text"]) or ""
-    return Reply(text, choice.get("finish_reason")) if isinstance(text, str) else None
+    if not isinstance(text, str):
+        return None
+    return Reply(_with_reasoning(text, message) if isinstance(message, Mapping) else text, choice.get("finish_reason"))
+
+
+def _with_reasoning(content: str, message: Mapping[str, object]) -> str:
+    """As the model wrote it. vLLM sends the block apart under one name, and llama.cpp under the other."""
+    reasoning = message.get("reasoning") or message.get("reasoning_content")
+    if not (reasoning and isinstance(reasoning, str)) or content.lstrip().startswith(tuple(MARKERS)):
+        return content
+    return f"<think>{reasoning}" + f"</think>{content}" * bool(content)

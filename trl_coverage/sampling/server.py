@@ -4,15 +4,18 @@ import json
 import os
 import time
 from base64 import b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import openai
 
+from trl_coverage.core.reasoning import MARKERS
 from trl_coverage.core.secrets import public_url
 from trl_coverage.data.prompts import Prompt
 from trl_coverage.data.turns import with_arguments_as_text
@@ -23,6 +26,7 @@ from .replies import Reply, reply_in
 from .spelling import first_stop
 from .store import add_setting, stored_in
 from .types import Request, Sample, ServedIdentity
+from .vllm import HOTTEST, MOST_STOPS, SHOWING_SPECIAL_TOKENS, may_be_special
 
 KEY_VARIABLE = "TRL_COVERAGE_API_KEY"  # not OPENAI_API_KEY, which must not reach whatever host a recipe names
 RETRIES, TIMEOUT, LISTING_TIMEOUT, FIRST_PAUSE = 6, 1800, 30, 0.05
@@ -44,8 +48,14 @@ class ServerSampler:
         self._key = os.environ.get(KEY_VARIABLE)
         self._secrets = [each for each in (self._basic, self._key, unquote(url.password or login)) if each]
         self._takes_vllm_fields = True
+        self.hidden: Collection[str] = ()  # the model's special tokens that are no part of a text, where they are known
         with self._client() as client:
-            self.root = self._reported_root(client)
+            listed = self._listing(client)
+        self.root, self._engine = _root_in(listed), listed.get("owned_by")
+
+    def problems(self, temperatures: Sequence[float]) -> Iterator[str]:
+        if self._engine == "vllm" and max(temperatures) > HOTTEST:
+            yield f"vLLM takes temperatures up to {HOTTEST:g}, and `temperatures` has {max(temperatures):g}."
 
     def identity(self, resumed: Path | None) -> ServedIdentity:
         """A `resumed` store that knows no root learns it, and a full one can be scored with the server down."""
@@ -61,7 +71,7 @@ class ServerSampler:
             try:
                 for batch in self._draw(client, ((each, n) for each in requests for n in each.sample_indices)):
                     # A server can come back with other weights between two tries of one request.
-                    if self.root and (root := self._reported_root(client)) not in (None, self.root):
+                    if self.root and (root := _root_in(self._listing(client))) not in (None, self.root):
                         raise SetupError(
                             f"The weights at {self.host} changed from {self.root!r} to {root!r}. Serve the first "
                             "again, or choose another `output_dir`."
@@ -85,16 +95,16 @@ class ServerSampler:
             default_headers=headers,  # type: ignore[arg-type]
         )
 
-    def _reported_root(self, client: openai.OpenAI) -> str | None:
-        """The weights behind the model's name, if the server says."""
+    def _listing(self, client: openai.OpenAI) -> dict[str, object]:
+        """What the server says of the model, if anything."""
         try:
             models = client.get(
                 "/models", cast_to=dict[str, list], options={"max_retries": 1, "timeout": LISTING_TIMEOUT}
             )["data"]
             (own,) = [each for each in models if each["id"] == self.model] or models
-            return public_url(own["root"]) if isinstance(own["root"], str) else None
+            return dict(own)
         except (openai.APIError, LookupError, TypeError, ValueError):
-            return None
+            return {}
 
     def _quoted(self, said: object) -> str:
         """A server may repeat the credentials that it got."""
@@ -136,16 +146,23 @@ class ServerSampler:
             raise failure
 
     def _ask(self, client: openai.OpenAI, request: Request, sample_index: int) -> Sample:
-        prompt, params, is_text = request.prompt, request.params, isinstance(request.prompt.content, str)
+        prompt, params, asked = request.prompt, request.params, _prompt_fields(request.prompt)
+        if self._engine == "llamacpp" and "messages" in asked and may_be_special(params.stop):
+            # Its chat replies never show such a token, so it renders the prompt and then continues that as text.
+            rendered = _post(client, f"{self.url.removesuffix('/v1')}/apply-template", asked, prompt.where)
+            asked = {"prompt": rendered["prompt"]}
         body = {"model": self.model, "n": 1, "seed": int(request.stream(sample_index).integers(2**31))}
-        body |= self._parameters(params) | _prompt_fields(prompt)
-        reply = self._whole_reply(client, "/completions" if is_text else "/chat/completions", body, prompt.where)
-        end = first_stop(reply.text, params.stop)  # some servers keep the stop string
+        path = "/completions" if "prompt" in asked else "/chat/completions"
+        reply = self._whole_reply(client, path, body | self._parameters(params) | asked, prompt.where)
+        end = first_stop(reply.text, params.stop)  # some servers keep the stop string, and they get only a few
+        text = reply.text[:end]
+        for special in self.hidden:
+            text = text.replace(special, "")
         return Sample(
             prompt_index=request.prompt_index,
             temperature=params.temperature,
             sample_index=sample_index,
-            text=reply.text[:end],
+            text=text,
             finish_reason=reply.finish_reason if end is None else "stop",
         )
 
@@ -153,11 +170,7 @@ class ServerSampler:
         """The client retries a failed request, but one that is aborted comes back with status 200."""
         for tries in range(1 + RETRIES):
             time.sleep(tries and FIRST_PAUSE * 2 ** (tries - 1))
-            try:
-                sent = client.post(path, body=body, cast_to=object)
-            except Exception as error:
-                error.add_note(where)
-                raise
+            sent = _post(client, path, body, where)
             choices = sent.get("choices") if isinstance(sent, dict) and not sent.get("error") else None
             if isinstance(choices, list) and choices and (reply := reply_in(choices[0])) and reply.finish_reason:
                 return reply
@@ -167,14 +180,28 @@ class ServerSampler:
         )
 
     def _parameters(self, params: SamplingParams) -> dict[str, object]:
+        shown = [*may_be_special(params.stop), *MARKERS, *MARKERS.values()]
+        params = replace(params, stop=params.stop[:MOST_STOPS])
         given = {**params.for_vllm(), "max_tokens": params.max_new_tokens}
         if self._takes_vllm_fields:
-            # llama.cpp would otherwise apply the temperature after the cuts.
-            return (
-                {**given, "samplers": ["temperature", "top_k", "top_p", "min_p"]} if params.truncates else dict(given)
-            )
+            # llama.cpp would apply the temperature after the cuts, and shows only the special tokens that it is given.
+            order = {"samplers": ["temperature", "top_k", "top_p", "min_p"]} if params.truncates else {}
+            return {**given, **SHOWING_SPECIAL_TOKENS, **order, "preserved_tokens": shown}
         config = json.dumps(params.for_transformers() | {"max_new_tokens": params.max_new_tokens})
         return {**{name: given[name] for name in _OPENAI_FIELDS if name in given}, "generation_config": config}
+
+
+def _post(client: openai.OpenAI, path: str, body: dict[str, object], where: str) -> Any:
+    try:
+        return client.post(path, body=body, cast_to=object)
+    except Exception as error:
+        error.add_note(where)
+        raise
+
+
+def _root_in(listed: dict[str, object]) -> str | None:
+    """The weights behind the model's name."""
+    return public_url(root) if isinstance(root := listed.get("root"), str) else None
 
 
 def _prompt_fields(prompt: Prompt) -> dict[str, object]:

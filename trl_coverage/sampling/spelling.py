@@ -12,16 +12,20 @@ def first_stop(text: str, stop: Sequence[str]) -> int | None:
     return min((at for each in stop if (at := text.find(each)) >= 0), default=None)
 
 
+def hidden_tokens(tokenizer: PreTrainedTokenizerBase) -> dict[int, str]:
+    return {
+        token: added.content
+        for token, added in tokenizer.added_tokens_decoder.items()
+        if added.special and not any(added.content in marker for marker in (*MARKERS, *MARKERS.values()))
+    }
+
+
 class Spelling:
     """Special tokens are no part of the text, but for those that mark reasoning. A stop string may hold any."""
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase, stop: tuple[str, ...] = ()) -> None:
         self.tokenizer = tokenizer
-        self._hidden: dict[int, str] = {
-            token: added.content
-            for token, added in tokenizer.added_tokens_decoder.items()
-            if added.special and not any(added.content in marker for marker in (*MARKERS, *MARKERS.values()))
-        }
+        self._hidden = hidden_tokens(tokenizer)
         self._mixed = tuple(text for text in stop if any(special in text for special in self._hidden.values()))
         self._stop = stop
         # A token is at least one byte. The margin covers a character that the window cuts in two.

@@ -72,7 +72,9 @@ def test_what_is_served_is_what_was_measured(keys):
 
 def test_greedy_can_be_recommended_and_an_unmet_floor_recommends_nothing(keys):
     sweep(**keys | {"temperatures": [0]})
-    assert GenerationConfig.from_pretrained("out").do_sample is False
+    greedy = GenerationConfig.from_pretrained("out")
+    assert greedy.top_k == 1 and greedy.temperature == 1, "vLLM does not read `do_sample`"
+    greedy.validate(strict=True)
     assert "none is recommended" in sweep(**keys, min_precision=1)["notes"][0]
     assert not Path("out/generation_config.json").exists()
 

@@ -18,6 +18,7 @@ from trl_coverage.studies.sweep.analyses.frontier.matching import Match
 from trl_coverage.studies.sweep.analyses.frontier.section import method
 from trl_coverage.studies.sweep.types import SWEEP_FILE, SweepResult
 
+from .headlines import frontier_charts, headline_figures
 from .runs import Run
 from .section import comparison_section
 from .training import Curves, LogEntry, training_summary
@@ -70,6 +71,8 @@ def build_report(runs: list[Run], precisions: Sequence[float] = ()) -> Report:
         details=details,
         results=Results(runs=list(map(_results, runs)), matched_precision=matches, notes=notes),
         data=every_figure(frontiers),
+        charts=[*frontier_charts(frontiers)],
+        headline_figures=headline_figures(runs),
     )
 
 

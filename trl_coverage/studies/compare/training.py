@@ -74,7 +74,8 @@ class Curves(NamedTuple):
 
     def last_row(self, keys: Sequence[str], spec: str, scale: float = 1) -> list[str]:
         step = max(self.series(keys[0]))
-        return [self.name, str(step), *(format(scale * self.series(key)[step], spec) for key in keys)]
+        values = (self.series(key).get(step) for key in keys)  # KTO has no pairs, and so fewer figures
+        return [self.name, str(step), *("" if each is None else format(scale * each, spec) for each in values)]
 
 
 def training_summary(runs: Sequence[Curves]) -> Section:

@@ -7,10 +7,11 @@ from accelerate import PartialState
 
 from trl_coverage.core.ranks import on_first_rank
 from trl_coverage.data.prompts import Prompt, has_conversations
-from trl_coverage.errors import SetupError
+from trl_coverage.errors import SetupError, refuse
 from trl_coverage.sampling.index import SampleIndex
 from trl_coverage.sampling.prompting import in_format
 from trl_coverage.sampling.saved_model import LoadingKeys, SavedModel, SavedModelSampler
+from trl_coverage.sampling.spelling import hidden_tokens
 from trl_coverage.sampling.statistics import Statistics
 from trl_coverage.sampling.store import Provenance, SampleStore
 from trl_coverage.sampling.types import Sampler
@@ -65,7 +66,9 @@ def _sampler_for(config: SweepConfig, prompts: list[Prompt], statistics: Statist
         from trl_coverage.sampling.server import ServerSampler  # needs the `server` extra
 
         server = ServerSampler(config.server_url, name, config.server_concurrency)
+        refuse(server.problems(config.grid))
         served = model_files(config, server.root)
+        server.hidden = hidden_tokens(served.tokenizer).values() if served else ()
         config = with_length(with_format(config, prompts, served), prompts, served)
         identity = server.identity(None if config.overwrite_output_dir else config.folder)
         return server, Provenance(identity, config.params, config.prompt_format)

@@ -98,7 +98,7 @@ def _save(sweep: Sweep, fields: dict, notes: list[str], winner: Winner | None, m
     result.recommended_settings, files = settings, dict[str, str]()
     if settings:
         result.vllm = vllm_call(settings.temperature, drawn)
-        result.notes += serving_notes(drawn)
+        result.notes += serving_notes(settings.temperature, drawn)
         files[SERVING_FILE] = generation_config(settings.temperature, drawn).to_json_string()
     if settings and drawn and not (config.samples_file or config.server_url):
         start = models.start if models and settings.blend != 1 else None

@@ -13,7 +13,7 @@ from trl_coverage.core.models import tokenizer_of
 from trl_coverage.core.modes import keeping_random_state
 from trl_coverage.core.ranks import from_every_replica, replica_position
 from trl_coverage.data.prompts import Prompt
-from trl_coverage.errors import refuse
+from trl_coverage.errors import SetupError, refuse
 from trl_coverage.sampling.grid import grid_problems
 from trl_coverage.sampling.length import WORKING_ROOM, default_length
 from trl_coverage.sampling.local.sampler import LocalSampler, Share, encode_prompt
@@ -85,9 +85,15 @@ class SetMeter:
             if asked
             else choose_format(self.prompts, tokenizer, format_of_rows(trainer))
         )
-        seen = [in_format(prompt, choice.target) for prompt in self.prompts]
+        if getattr(trainer, "tools", None):
+            raise SetupError("Measuring coverage runs no tools, so its samples would not be those of this trainer.")
+        # GRPO and RLOO have their own settings for generating.
+        template, limit = (
+            getattr(trainer.args, name, None) for name in ("chat_template_kwargs", "max_completion_length")
+        )
+        seen = [in_format(prompt, choice.target).with_template_defaults(template or {}) for prompt in self.prompts]
         if self.settings.coverage_max_new_tokens is None:
-            length = default_length(seen, self.params.max_new_tokens, tokenizer, trainer.model.config)
+            length = limit or default_length(seen, self.params.max_new_tokens, tokenizer, trainer.model.config)
             self.params = replace(self.params, max_new_tokens=length)
         for prompt in seen:
             encode_prompt(trainer.processing_class, trainer.model.config, prompt, self.params.max_new_tokens)

@@ -1,41 +1,42 @@
 """Precision, recall and variety during training."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeAlias, cast
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from typing import TypeAlias
 
 import numpy as np
 import transformers
-import wandb
-from transformers import EarlyStoppingCallback, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers import TrainerControl, TrainerState, TrainingArguments
 
-from trl_coverage.compat.trainers import Trainer
+from trl_coverage.compat.trainers import KTOTrainer, Trainer
 from trl_coverage.core.models import tokenizer_of
 from trl_coverage.core.prompt_format import PromptFormat
 from trl_coverage.core.terminal import printable
 from trl_coverage.data.prompts import Prompt, held_out_prompts
 from trl_coverage.data.types import Row
 from trl_coverage.errors import SetupError
+from trl_coverage.report.types import Chart, Media, Table
 from trl_coverage.scoring.base import recall_of
 from trl_coverage.scoring.embedding import DEFAULT_EMBEDDING_MODEL
 from trl_coverage.scoring.variety.figures import VARIETY_FIGURES
 from trl_coverage.scoring.verifiers import Verifier
 
+from .attached import AttachedCallback
 from .collapse import CollapseAlert
 from .coverage_meter import CoverageMeter, Measurement, SetMeter
 from .precision_recall_settings import CoverageEvalSettings
-from .trackers import before_the_summary, is_run_summary, log_media, log_scalars, shield_from_wandb
+from .trackers import before_the_summary, is_run_summary, log_media, log_scalars
 
 TABLE_PROMPTS, TABLE_SAMPLES = 16, 8
 EvalData: TypeAlias = Iterable[Row] | Mapping[str, Iterable[Row]]
 _DEFAULTS = CoverageEvalSettings()
 
 
-class PrecisionRecallCallback(TrainerCallback):
+class PrecisionRecallCallback(AttachedCallback):
     """Samples from the model, and logs `eval_precision`, `eval_recall` and `eval_distinct`. See docs/scoring.md.
 
     Args:
-        trainer: An SFT or DPO trainer, ours or TRL's.
+        trainer: One of ours, or TRL's for SFT, DPO, KTO, GRPO or RLOO. Leave it out in `callbacks=[...]`.
         eval_dataset: Rows with a prompt and any references, or a dict of such sets. By default, the trainer's own.
         steps: Optimizer steps between measurements. By default it measures at each evaluation.
         meter: A ready `CoverageMeter`, in place of `eval_dataset` and the arguments below.
@@ -45,7 +46,7 @@ class PrecisionRecallCallback(TrainerCallback):
 
     def __init__(
         self,
-        trainer: transformers.Trainer,
+        trainer: transformers.Trainer | None = None,
         eval_dataset: EvalData | None = None,
         *,
         steps: int | None = None,
@@ -70,33 +71,34 @@ class PrecisionRecallCallback(TrainerCallback):
         collapse_stop: bool = False,
         meter: CoverageMeter | None = None,
     ) -> None:
-        self.trainer = trainer = cast(Trainer, trainer)
-        if meter is None:
-            settings = CoverageEvalSettings(
-                coverage_eval_steps=steps,
-                coverage_num_prompts=num_prompts,
-                coverage_num_samples=num_samples,
-                coverage_temperature=temperature,
-                coverage_max_new_tokens=max_new_tokens,
-                coverage_prompt_format=prompt_format,
-                coverage_stop=stop,  # type: ignore[arg-type]
-                coverage_scoring=scoring,
-                coverage_verifier=verifier,  # type: ignore[arg-type]
-                coverage_verifier_threshold=verifier_threshold,
-                coverage_embedding_model=embedding_model,
-                coverage_leakage=leakage,
-                coverage_variety=variety,
-                coverage_judge_model=judge_model,
-                coverage_meaning_model=meaning_model,
-                coverage_reward_model=reward_model,
-                coverage_reward_threshold=reward_threshold,
-                coverage_collapse_threshold=collapse_threshold,
-                coverage_collapse_patience=collapse_patience,
-                coverage_collapse_stop=collapse_stop,
-            )
-            meter = CoverageMeter(_prompts(trainer, eval_dataset), settings, trainer.args.seed)
-        self.meters, self.steps, self._collapse = meter.sets, steps, CollapseAlert(trainer, meter.settings)
-        shield_from_wandb(trainer)
+        self._settings = CoverageEvalSettings(
+            coverage_eval_steps=steps,
+            coverage_num_prompts=num_prompts,
+            coverage_num_samples=num_samples,
+            coverage_temperature=temperature,
+            coverage_max_new_tokens=max_new_tokens,
+            coverage_prompt_format=prompt_format,
+            coverage_stop=stop,  # type: ignore[arg-type]
+            coverage_scoring=scoring,
+            coverage_verifier=verifier,  # type: ignore[arg-type]
+            coverage_verifier_threshold=verifier_threshold,
+            coverage_embedding_model=embedding_model,
+            coverage_leakage=leakage,
+            coverage_variety=variety,
+            coverage_judge_model=judge_model,
+            coverage_meaning_model=meaning_model,
+            coverage_reward_model=reward_model,
+            coverage_reward_threshold=reward_threshold,
+            coverage_collapse_threshold=collapse_threshold,
+            coverage_collapse_patience=collapse_patience,
+            coverage_collapse_stop=collapse_stop,
+        )
+        self.steps, self._eval_dataset, self._meter = steps, eval_dataset, meter
+        super().__init__(trainer)
+
+    def fit_to(self, trainer: Trainer) -> None:
+        meter = self._meter or CoverageMeter(_prompts(trainer, self._eval_dataset), self._settings, trainer.args.seed)
+        self.meters, self._collapse = meter.sets, CollapseAlert(trainer, meter.settings)
         self._choices = {name: each.fit_to(trainer) for name, each in self.meters.items()}
         self._latest: dict[str, tuple[int, dict[str, float]]] = {}  # by set: the step, and its metrics
         self._began: float | None = None
@@ -125,10 +127,8 @@ class PrecisionRecallCallback(TrainerCallback):
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
     ) -> None:
+        super().on_train_begin(args, state, control)
         self._latest, self._began, self._spent = {}, time.perf_counter(), 0.0
-        # Early stopping reads the metrics in its own `on_evaluate`, which must come after ours.
-        handler = self.trainer.callback_handler
-        handler.callbacks = sorted(handler.callbacks, key=lambda each: isinstance(each, EarlyStoppingCallback))
         self._collapse.on_resume(state, control)
         for name, meter in self.meters.items():
             if meter.variety and state.global_step == 0:
@@ -142,9 +142,10 @@ class PrecisionRecallCallback(TrainerCallback):
     def on_evaluate(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **given: dict[str, float]
     ) -> None:
+        self.attach_to_caller()
         # A metric that picks the best checkpoint is needed at every evaluation.
-        metrics, best_by = given["metrics"], args.metric_for_best_model
-        needed = best_by and f"eval_{best_by.removeprefix('eval_')}" not in metrics
+        metrics, best_by = given["metrics"], (args.metric_for_best_model or "").removeprefix("eval_")
+        needed = best_by and f"eval_{best_by}" not in metrics and not best_by.startswith("drift/")
         training, own = self.trainer.is_in_train, self.trainer.eval_dataset
         for name in self.meters:
             if isinstance(own, Mapping) and name in own and not any(k.endswith(f"_{name}_runtime") for k in metrics):
@@ -153,7 +154,7 @@ class PrecisionRecallCallback(TrainerCallback):
                 metrics.update(self._latest[name][1])
             elif not training or not self.steps or needed or state.global_step == 0:
                 metrics.update(self._measure(name, state))
-            if needed and str(best_by).endswith("top_share") and self.meters[name].variety:
+            if needed and best_by.endswith("top_share") and self.meters[name].variety:
                 metrics.setdefault(f"eval_{name and f'{name}_'}top_share", 1.0)  # no prompt has two sound samples
 
     def on_log(
@@ -199,7 +200,7 @@ class PrecisionRecallCallback(TrainerCallback):
         print(printable("\n  ".join([f"Coverage evaluation{name and f' of {name}'}: {cost}", *new])), flush=True)
 
 
-def _media(meter: SetMeter, measurement: Measurement, prefix: str) -> dict[str, object]:
+def _media(meter: SetMeter, measurement: Measurement, prefix: str) -> dict[str, Media]:
     rows = [
         [str(prompt), sample.text, *(None if of is None else of[at].item() for of in (scores.accepted, scores.classes))]
         for prompt in meter.prompts[:TABLE_PROMPTS]
@@ -212,11 +213,9 @@ def _media(meter: SetMeter, measurement: Measurement, prefix: str) -> dict[str, 
     else:
         budgets = {name.removeprefix("pass_at_"): value for name, value in measurement.figures.items()}
         axes, points = ["k", "pass_at_k"], [[int(k), value] for k, value in budgets.items() if k.isdecimal()]
-    table = wandb.Table(columns=["prompt", "sample", "accepted", "meaning"], data=rows)
-    media: dict[str, object] = {f"eval/{prefix}samples": table}
+    media = dict[str, Media]({f"eval/{prefix}samples": Table("", ["prompt", "sample", "accepted", "meaning"], rows)})
     if points:
-        line = wandb.Table(columns=[*axes], data=points)
-        media[f"eval/{prefix}curve"] = wandb.plot.line(line, axes[0], axes[1], title="Coverage")
+        media[f"eval/{prefix}curve"] = Chart(Table("Coverage", axes, points), axes[0], axes[1])
     return media
 
 
@@ -232,12 +231,18 @@ def _prompts(trainer: Trainer, eval_dataset: EvalData | None) -> dict[str, list[
     data = trainer.eval_dataset if eval_dataset is None else eval_dataset
     if data is None:
         raise SetupError("Measuring coverage needs an `eval_dataset` with prompts.")
-    sets = {
-        str(name): held_out_prompts(rows) for name, rows in (data if isinstance(data, Mapping) else {"": data}).items()
-    }
+    named = data if isinstance(data, Mapping) else {"": data}
+    if isinstance(trainer, KTOTrainer):  # which also takes 0 and 1 for labels
+        named = {name: _with_boolean_labels(rows) for name, rows in named.items()}
+    sets = {str(name): held_out_prompts(rows) for name, rows in named.items()}
     end = tokenizer_of(trainer.processing_class).eos_token
     for row in (row for prompts in sets.values() for prompt in prompts for row in prompt.rows):
         for column in ("completion", "chosen"):
             if isinstance(row.get(column), str):  # the trainer has added the end token to its own data
                 row[column] = row[column].removesuffix(end)
     return sets
+
+
+def _with_boolean_labels(rows: Iterable[Row]) -> Iterable[Row]:
+    changed = (row | {"label": bool(row["label"])} if "label" in row else row for row in rows)
+    return [*changed] if isinstance(rows, Sized) else changed

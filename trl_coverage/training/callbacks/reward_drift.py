@@ -1,4 +1,4 @@
-"""Watching the implicit rewards of a DPO run."""
+"""Watching the implicit rewards of a DPO or KTO run."""
 
 import logging
 import math
@@ -6,19 +6,21 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
 import numpy as np
-import trl
-import wandb
+import transformers
 from numpy.typing import NDArray
-from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers import TrainerControl, TrainerState, TrainingArguments
 
-from trl_coverage.compat.trainers import DPOTrainer
-from trl_coverage.errors import SetupError, refuse
+from trl_coverage.compat.trainers import DPOTrainer, KTOTrainer, Trainer
+from trl_coverage.errors import SetupError, did_you_mean, refuse
+from trl_coverage.report.types import Histogram, Media, Table
 
 from .alerts import raise_alert
-from .drift import drift_metrics
+from .attached import AttachedCallback
+from .drift import BETTER_WHEN_LOWER
 from .probe import Probe, probed_sets
 from .stored_state import restore, store
-from .trackers import before_the_summary, is_run_summary, log_media, log_scalars, shield_from_wandb
+from .trackers import before_the_summary, is_run_summary, log_media, log_scalars
+from .unpaired_probe import UnpairedProbe
 
 logger = logging.getLogger(__name__)
 
@@ -47,11 +49,11 @@ def drift_problems(steps: int | None, num_pairs: int | None, threshold: float, p
         yield "`drift_threshold` must be a number."
 
 
-class RewardDriftCallback(TrainerCallback):
-    """Scores a fixed probe of pairs during DPO training, and alerts when the chosen responses keep losing likelihood.
+class RewardDriftCallback(AttachedCallback):
+    """Scores a fixed probe during DPO or KTO training, and alerts when the chosen responses keep losing likelihood.
 
     Args:
-        trainer: A `DPOTrainer` or a subclass.
+        trainer: A `DPOTrainer`, a `KTOTrainer` or a subclass. Leave it out in `callbacks=[...]`.
         steps: Optimizer steps between probes. By default, spaced to cost under 5% of the run.
         num_pairs: Size of the probe. By default 1% of the pairs trained on, from 32 to 256, for each evaluation set.
         threshold: The `drift/chosen_per_token`, in nats, below which a probe counts as drifted.
@@ -59,9 +61,11 @@ class RewardDriftCallback(TrainerCallback):
         stop: Whether the alert also ends training.
     """
 
+    trainer: DPOTrainer
+
     def __init__(
         self,
-        trainer: trl.DPOTrainer,
+        trainer: transformers.Trainer | None = None,
         *,
         steps: int | None = None,
         num_pairs: int | None = None,
@@ -69,21 +73,32 @@ class RewardDriftCallback(TrainerCallback):
         patience: int = DEFAULT_PATIENCE,
         stop: bool = False,
     ) -> None:
-        if not isinstance(trainer, DPOTrainer):
-            raise SetupError(f"`RewardDriftCallback` needs a `DPOTrainer`; got {type(trainer).__name__}.")
         refuse(drift_problems(steps, num_pairs, threshold, patience))
-        self.trainer = trainer
-        shield_from_wandb(trainer)
         self.steps, self.num_pairs = steps, num_pairs
         self.threshold, self.patience, self.stop = threshold, patience, stop
+        super().__init__(trainer)
+
+    def fit_to(self, trainer: Trainer) -> None:
+        if not isinstance(trainer, DPOTrainer | KTOTrainer):
+            name = type(trainer).__name__
+            raise SetupError(f"`RewardDriftCallback` needs a `DPOTrainer` or a `KTOTrainer`; got {name}.")
+        self._kind = UnpairedProbe if isinstance(trainer, KTOTrainer) else Probe
         self._probe_of_run: tuple[TrainerState, Probe] | None = None
+        if best_by := drift_figure_in(trainer.args):
+            known = [_key(f"drift/{each}", name) for name in ("", *probed_sets(trainer)) for each in self._kind.figures]
+            if best_by not in known:
+                raise SetupError(
+                    f"`metric_for_best_model`: no drift figure is `{best_by}`.{did_you_mean(best_by, known)}"
+                )
+            if best_by.endswith(BETTER_WHEN_LOWER):  # transformers takes all but a loss as better when greater
+                trainer.args.greater_is_better = False
 
     def probe(self, state: TrainerState) -> Probe:
         """This run's probe. A resumed run keeps its size, and so its pairs, even if it is made longer."""
         if self._probe_of_run is None or self._probe_of_run[0] is not state:
             per_set = min(max(state.max_steps * self._pairs_per_step() // 100, 32), 256)
             size = self.num_pairs or restore(state, "drift").get("num_pairs", per_set * len(probed_sets(self.trainer)))
-            self._probe_of_run = state, Probe(self.trainer, size)
+            self._probe_of_run = state, self._kind(self.trainer, size)
         return self._probe_of_run[1]
 
     def interval(self, state: TrainerState) -> int:
@@ -95,6 +110,7 @@ class RewardDriftCallback(TrainerCallback):
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
     ) -> None:
+        super().on_train_begin(args, state, control)
         stored = restore(state, "drift")
         self._last_step: int = stored.get("last_step", -1)
         self._latest: dict[str, dict[str, float]] = {}
@@ -111,6 +127,20 @@ class RewardDriftCallback(TrainerCallback):
         if state.global_step % self.interval(state) == 0 or state.global_step >= state.max_steps:
             self._measure(state, control)
 
+    def on_evaluate(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **given: dict[str, float]
+    ) -> None:
+        """A figure that picks the best checkpoint is needed at every evaluation. That probe counts for no alert."""
+        if not (best_by := drift_figure_in(args)):
+            return
+        self.attach_to_caller()
+        metrics, (*_, last) = given["metrics"], probed_sets(self.trainer)
+        if last and self.trainer.is_in_train and not any(key.endswith(f"_{last}_runtime") for key in metrics):
+            return  # the trainer evaluates its sets one by one, and early stopping must see the figure once
+        is_fresh = self.trainer.is_in_train and self._latest and self._last_step == state.global_step
+        figures = _named(self._latest if is_fresh else self._figures(state, self._ratios(state)))
+        metrics[f"eval_{best_by}"] = figures[best_by]
+
     def on_log(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **given: dict[str, float]
     ) -> None:
@@ -123,29 +153,31 @@ class RewardDriftCallback(TrainerCallback):
     def _pairs_per_step(self) -> int:
         return self.trainer.get_total_train_batch_size(self.trainer.args)
 
-    def _measure(self, state: TrainerState, control: TrainerControl) -> None:
+    def _ratios(self, state: TrainerState) -> NDArray:
         probe = self.probe(state)
         policy, reference = probe.policy(), probe.reference()
         ratios = policy - reference
         if state.global_step == 0:  # a precomputed reference was rounded in other batches, which is no fall
             ratios[np.isclose(policy, reference, rtol=1e-5, atol=0)] = 0
+        return ratios
 
-        def metrics_of(pairs: list[int] | slice) -> dict[str, float]:
-            return drift_metrics(ratios[pairs], probe.rewards[pairs], probe.lengths[pairs, 0], self.trainer.args.beta)
+    def _figures(self, state: TrainerState, ratios: NDArray) -> dict[str, dict[str, float]]:
+        """By set. The empty name has all together."""
+        probe = self.probe(state)
+        return {name: probe.metrics(ratios, rows) for name, rows in ({"": [*range(len(ratios))]} | probe.sets).items()}
 
-        self._last_step = state.global_step
-        self._latest = {name: metrics_of(pairs) for name, pairs in probe.sets.items()}
-        named = {_key(key, name): value for name, each in self._latest.items() for key, value in each.items()}
-        log_scalars(self.trainer, metrics_of(slice(None)) | named)
-        log_media(self.trainer, lambda: self._media(probe, ratios))
+    def _measure(self, state: TrainerState, control: TrainerControl) -> None:
+        ratios = self._ratios(state)
+        self._last_step, self._latest = state.global_step, self._figures(state, ratios)
+        log_scalars(self.trainer, _named(self._latest))
+        log_media(self.trainer, lambda: _media(self.probe(state), self.trainer.args.beta * ratios))
         for name, streak in self._streaks.items():
             drifted = self._latest[name]["drift/chosen_per_token"] < self.threshold
             streak.probes_below = streak.probes_below + 1 if drifted else 0
         self._judge(state, control, is_last=state.global_step >= state.max_steps)
 
     def _judge(self, state: TrainerState, control: TrainerControl, is_last: bool) -> None:
-        for name in self._latest:
-            streak = self._streaks[name]
+        for name, streak in self._streaks.items() if self._latest else ():
             if streak.probes_below >= (1 if is_last else self.patience) and not streak.alerted:
                 streak.alerted = True
                 self._alert(name, state, control, stop=self.stop and not is_last)
@@ -154,18 +186,6 @@ class RewardDriftCallback(TrainerCallback):
         progress = {"num_pairs": self.probe(state).num_pairs, "last_step": self._last_step, **overall}
         store(state, "drift", progress if "" in sets else progress | {"sets": sets})
 
-    def _media(self, probe: Probe, ratios: NDArray) -> dict[str, wandb.Histogram | wandb.Table]:
-        implicit = self.trainer.args.beta * ratios
-        chosen = implicit[:, 0]
-        lowest = np.argsort(chosen, kind="stable")[:TABLE_ROWS]
-        return {
-            "drift/chosen_histogram": wandb.Histogram(chosen[np.isfinite(chosen)].tolist(), num_bins=32),
-            "drift/most_fallen": wandb.Table(
-                columns=["chosen_reward", "rejected_reward", "prompt", "chosen", "rejected"],
-                data=[[*implicit[index].tolist(), *probe.texts(index)] for index in lowest],
-            ),
-        }
-
     def _alert(self, name: str, state: TrainerState, control: TrainerControl, stop: bool) -> None:
         metrics = self._latest[name]
         message = (
@@ -173,9 +193,28 @@ class RewardDriftCallback(TrainerCallback):
             f"likelihood. {_key('drift/chosen_per_token', name)} is {metrics['drift/chosen_per_token']:.3g} and has "
             f"been below {self.threshold:g} for {self._streaks[name].probes_below} probe(s) in a row; "
             f"{metrics['drift/chosen_below_zero']:.0%} of chosen responses are less likely than under the reference. "
-            "Try a lower learning rate, a higher beta or a calibrated loss."
+            f"{self._kind.remedy}"
         )
         raise_alert(self.trainer, control, f"Reward drift{name and f' in {name}'}", message, stop)
+
+
+def drift_figure_in(args: TrainingArguments) -> str | None:
+    best_by = (args.metric_for_best_model or "").removeprefix("eval_")
+    return best_by if best_by.startswith("drift/") else None
+
+
+def _media(probe: Probe, implicit: NDArray) -> dict[str, Media]:
+    chosen = implicit[probe.with_chosen, 0]
+    lowest = [probe.with_chosen[at] for at in np.argsort(chosen, kind="stable")[:TABLE_ROWS]]
+    header = [*(f"{side}_reward" for side in probe.sides), "prompt", *probe.sides]
+    return {
+        "drift/chosen_histogram": Histogram(chosen[np.isfinite(chosen)].tolist()),
+        "drift/most_fallen": Table("", header, [[*implicit[at].tolist(), *probe.texts(at)] for at in lowest]),
+    }
+
+
+def _named(by_set: dict[str, dict[str, float]]) -> dict[str, float]:
+    return {_key(key, name): value for name, each in by_set.items() for key, value in each.items()}
 
 
 def _key(key: str, set_name: str) -> str:

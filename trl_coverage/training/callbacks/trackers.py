@@ -2,13 +2,20 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-import wandb
 from transformers import Trainer, TrainerState
 from transformers.integrations import WandbCallback, integration_utils
 
 from trl_coverage.compat.wandb_callback import shield
+from trl_coverage.report.types import Media
+from trl_coverage.report.wandb_place import STATE_NAME, WandbPlace
 from trl_coverage.report.wandb_runs import despite_wandb, log_redacted
+
+from .stored_state import store
+
+if TYPE_CHECKING:
+    import wandb
 
 _CHECKED_AS = {"azure_ml": "azureml", "comet_ml": "comet", "flyte": "flytekit"}
 
@@ -50,13 +57,23 @@ def missing_trackers(report_to: str | list[str] | None) -> Iterator[str]:
             yield f"`report_to: {name}` needs that tracker's package. Install it, or remove it from `report_to`."
 
 
-def wandb_run(trainer: Trainer) -> wandb.Run | None:
+def wandb_run(trainer: Trainer) -> "wandb.Run | None":
     """The W&B run that this trainer reports to, on the one rank that writes to it."""
     reports = any(isinstance(callback, WandbCallback) for callback in trainer.callback_handler.callbacks)
-    return wandb.run if reports and trainer.is_world_process_zero() else None
+    if not (reports and trainer.is_world_process_zero()):
+        return None
+    import wandb
+
+    return wandb.run
 
 
-def log_media(trainer: Trainer, make: Callable[[], Mapping[str, object]]) -> None:
+def store_wandb_place(trainer: Trainer) -> None:
+    if run := wandb_run(trainer):
+        with despite_wandb():
+            store(trainer.state, STATE_NAME, WandbPlace(run.project, run.group or None, run.entity or None)._asdict())
+
+
+def log_media(trainer: Trainer, make: Callable[[], Mapping[str, Media]]) -> None:
     if run := wandb_run(trainer):
         with despite_wandb():
             # transformers logs without `step=`, and W&B drops points when the two styles mix.

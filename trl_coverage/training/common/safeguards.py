@@ -27,7 +27,7 @@ from trl_coverage.core.start_model import StartModel
 from trl_coverage.data.types import Row
 from trl_coverage.errors import Interrupted, TrainingError, refuse
 from trl_coverage.training.callbacks.stored_state import state_of, store
-from trl_coverage.training.callbacks.trackers import missing_trackers, shield_from_wandb
+from trl_coverage.training.callbacks.trackers import missing_trackers, shield_from_wandb, store_wandb_place
 from trl_coverage.training.callbacks.trained_format import format_of_rows
 
 from .checkpoints import (
@@ -80,6 +80,7 @@ class Safeguards(OwnFiles):
             stack.enter_context(hiding_loading_secrets(self.args))
             self._signal = stack.enter_context(deferring_signals())
             output = super().train(str(checkpoint) if checkpoint else None, trial, ignore_keys_for_eval)
+            store_wandb_place(self)
             self._guard.check_weights()
             if not self.args.load_best_model_at_end:  # or the weights are no longer the last step's
                 self.between_steps(trial)
@@ -151,6 +152,7 @@ class Safeguards(OwnFiles):
         FinitenessGuard(self).check_weights()
         settings = public_settings({name: getattr(self.args, name) for name in own_fields(type(self.args))})
         store(self.state, "settings", json.loads(json.dumps(settings, default=_name_of)))
+        store_wandb_place(self)
         output, limit = OutputFolder(folder.parent, "training"), self.args.save_total_limit or 0
         with writing(folder):
             with ExitStack() as stack:

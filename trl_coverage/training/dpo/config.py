@@ -7,15 +7,20 @@ from dataclasses import dataclass, field
 import torch
 from trl import DPOConfig
 
+from trl_coverage.compat.dpo_trainer import stock_losses
 from trl_coverage.core.keys import key
 from trl_coverage.errors import did_you_mean, refuse
-from trl_coverage.objectives.first_loss import TRL_LOSSES
 from trl_coverage.objectives.preference import MARGIN_LOSSES
 from trl_coverage.training.callbacks.precision_recall_settings import CoverageEvalSettings
-from trl_coverage.training.callbacks.reward_drift import DEFAULT_PATIENCE, DEFAULT_THRESHOLD, drift_problems
+from trl_coverage.training.callbacks.reward_drift import (
+    DEFAULT_PATIENCE,
+    DEFAULT_THRESHOLD,
+    drift_figure_in,
+    drift_problems,
+)
 from trl_coverage.training.common.arguments import SharingSettings, fall_back_to_cpu, settings_in
 
-LOSS_TYPES = [*MARGIN_LOSSES, *TRL_LOSSES]
+LOSS_TYPES = [*MARGIN_LOSSES, *stock_losses()]
 _OR_DPO = 'Remove it, or train plain DPO with `CalDPOConfig(loss_type="sigmoid")`.'
 _READ_LABEL_SMOOTHING = ("aot", "aot_unpaired", "exo_pair", "robust", "udpo")
 
@@ -103,6 +108,8 @@ def _value_problems(args: DPOConfig, settings: CalibrationSettings) -> Iterator[
     )
     if settings.drift_stop and settings.drift_steps == 0:
         yield "`drift_stop` needs the probes that `drift_steps: 0` turns off."
+    if (best_by := drift_figure_in(args)) and settings.drift_steps == 0:
+        yield f"`metric_for_best_model: {best_by}` needs the probes that `drift_steps: 0` turns off."
 
 
 def _calibration_conflicts(args: DPOConfig, settings: CalibrationSettings, loss_type: str) -> Iterator[str]:

@@ -10,6 +10,7 @@ from transformers import PreTrainedModel, TrainerCallback, TrainerState, Trainin
 from trl import DPOTrainer
 
 from trl_coverage.compat.dpo_trainer import DPOHooks, reference_log_probs, with_reference, with_reference_given
+from trl_coverage.compat.first_rank_loading import loading_on_first_rank
 from trl_coverage.compat.fused_head import HeadTap, loss_bypassed
 from trl_coverage.compat.model_internals import zeroed
 from trl_coverage.compat.stock_trainer import by_name, withdraw_credit
@@ -26,6 +27,7 @@ from trl_coverage.training.callbacks.reward_drift import RewardDriftCallback
 from trl_coverage.training.common.adapters import adapter_loaded
 from trl_coverage.training.common.arguments import default_output_dir, launch_problems, settings_in, wants_sharing
 from trl_coverage.training.common.papers import cite
+from trl_coverage.training.common.proof import prove_on_untested_versions
 from trl_coverage.training.common.rows import prepare_pairs, with_standard_rows
 from trl_coverage.training.common.safeguards import Safeguards
 from trl_coverage.training.common.saved_model import start_model
@@ -65,10 +67,12 @@ class CalDPOTrainer(Safeguards, DPOHooks):
             check_rewards(kwargs.get("train_dataset"), self.reward_columns, "train")
             check_rewards(kwargs.get("eval_dataset"), self.reward_columns, "eval")
 
-        with adapter_loaded(model, args, kwargs) as stock_kwargs:
+        calibrated = calibrated_loss_in(args)
+        if calibrated:
+            prove_on_untested_versions(calibrated)
+        with loading_on_first_rank(args), adapter_loaded(model, args, kwargs) as stock_kwargs:
             super().__init__(ref_model=ref_model, args=args, **stock_kwargs)
 
-        calibrated = calibrated_loss_in(args)
         refuse([*launch_problems(self, calibrated), *(reference_problems(self) if calibrated else ())])
         self.before_reference_is_used()
         if calibrated:
@@ -76,6 +80,7 @@ class CalDPOTrainer(Safeguards, DPOHooks):
         if self.reward_columns:
             self.data_collator = RewardCollator(self.data_collator, self.reward_columns, settings.center_rewards)
 
+        given = [each for each in self.callback_handler.callbacks if isinstance(each, RewardDriftCallback)]
         self._drift = RewardDriftCallback(
             self,
             steps=settings.drift_steps or None,
@@ -85,13 +90,17 @@ class CalDPOTrainer(Safeguards, DPOHooks):
             stop=settings.drift_stop,
         )
         self.add_callback(Startup(lambda state: self._drift.probe(state), settings, ref_model is not None))
-        if settings.drift_steps != 0:
-            self.add_callback(self._drift)
+        for each in given:  # so that they come after the start-up check
+            self.remove_callback(each)
+        for each in given or [self._drift] * (settings.drift_steps != 0):
+            self.add_callback(each)
         add_if_configured(self, kwargs.get("eval_dataset"), coverage_meter)
 
     def add_callback(self, callback: type[TrainerCallback] | TrainerCallback) -> None:
         """As in `Trainer`, except that a `RewardDriftCallback` replaces the built-in one."""
+        callback = callback() if isinstance(callback, type) else callback
         if isinstance(callback, RewardDriftCallback):
+            callback.attach(self)
             if self._drift in self.callback_handler.callbacks:
                 self.remove_callback(self._drift)
             self._drift = callback

@@ -10,6 +10,7 @@ from transformers import TrainingArguments
 from transformers.utils import ModelOutput
 from trl import SFTConfig, SFTTrainer
 
+from trl_coverage.compat.first_rank_loading import loading_on_first_rank
 from trl_coverage.compat.fused_head import HeadTap, loss_bypassed
 from trl_coverage.compat.sft_trainer import SFTHooks, as_plain_nll, count_tokens_per_step
 from trl_coverage.compat.stock_trainer import by_name
@@ -31,6 +32,7 @@ from trl_coverage.training.common.arguments import (
     wants_sharing,
 )
 from trl_coverage.training.common.papers import cite
+from trl_coverage.training.common.proof import prove_on_untested_versions
 from trl_coverage.training.common.rows import prepare_sft_rows, with_standard_rows
 from trl_coverage.training.common.safeguards import Safeguards
 from trl_coverage.training.common.saved_model import start_model
@@ -71,7 +73,9 @@ class CoverageSFTTrainer(Safeguards, SFTHooks):
         if (unread := unread_settings(args)) and args.process_index == 0:
             logger.warning(f"`loss_type: {loss_type}` does not use {', '.join(f'`{name}`' for name in unread)}.")
 
+        prove_on_untested_versions(loss_type)
         with (
+            loading_on_first_rank(args),
             adapter_loaded(model, args, kwargs) as loaded,
             template_adopted(args, loaded) as stock_kwargs,
             as_plain_nll(args),
