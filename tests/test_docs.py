@@ -71,6 +71,7 @@ def reader(tiny, monkeypatch):
     return {
         **{"model": "my_model", "tokenizer": make_tokenizer(), "lora": lora(), "prompts": ["a"], "texts": ["bc"]},
         **{"rows": Dataset.from_list(rows), "pairs": preferences, "held_out": preferences, "references": QUIZ[:2]},
+        "dpo_config": DPOConfig("dpo", use_cpu=True, bf16=False, max_steps=1),
         **{"logits": torch.randn(3, 9), "reference_vectors": vectors[0], "generated_vectors": vectors[1]},
     }
 
@@ -99,17 +100,19 @@ def run_line(line):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python", "sh", "yaml", "json")])
-def test_the_examples_run(reader, page, wandb_folder):
+def test_the_examples_run(reader, page, wandb_folder, request):
     text = PAGES[page].read_text()
     for name in set(re.findall(r"(?:model_name_or_path |from_pretrained\(\"|export (?=runs/cal))(runs/\w+)", text)):
         save_trained_adapter("my_model", name)
+    if page == "pipelines":  # a random model's chosen answers are scored as texts
+        request.getfixturevalue("minilm")
     if "trainer.add_callback" in text:
         reader["trainer"] = dpo("my_model", pairs(4), trainer=DPOTrainer, config=DPOConfig)
     for language, code in blocks(page, "python", "sh", "yaml", "json"):
         if language == "python":
             loaded = {"model": AutoModelForCausalLM.from_pretrained("my_model")} if "tokenizer, " in code else {}
             exec(code.replace("CalibrationConfig(", 'CalibrationConfig(clustering="exact_match", '), reader | loaded)
-            if "add_callback" in code:
+            if "trainer.add_callback" in code:
                 reader["trainer"].train()
         elif language == "sh":
             for line in code.replace("\\\n", " ").splitlines():

@@ -23,14 +23,15 @@ class ForkGem(BranchGem):
     load_start = None
 
     def prepare(self, batches):
-        found = [(_Predictions(batch).prefixes, self.forkiness(batch)) for batch in batches()]
+        start = self.load_start()
+        found = [(_Predictions(batch).prefixes, self.forkiness(start, batch)) for batch in batches()]
         prefixes, scores = map(np.concatenate, zip(*found, strict=True))
         forks = self.are_forks(scores)
         self._branches = Branches(np.unique(prefixes[forks]), forks.mean())
 
     @torch.no_grad()
-    def forkiness(self, batch):
-        entropies, start = [], self.load_start()
+    def forkiness(self, start, batch):
+        entropies = []
         for ids, labels in zip(batch["input_ids"].split(16), batch["labels"].split(16), strict=True):
             logits = start(input_ids=ids[:, :-1].to(start.device)).logits[labels[:, 1:] != IGNORED]
             entropies.append(torch.special.entr(logits.float().softmax(dim=1)).sum(dim=1))
@@ -43,7 +44,7 @@ class ForkGem(BranchGem):
 class OpeningGem(ForkGem):
     """`branch_gem` at an answer's first two tokens, which is where most references part ways."""
 
-    def forkiness(self, batch):
+    def forkiness(self, _, batch):
         supervised = batch["labels"][:, 1:] != IGNORED
         return supervised.cumsum(dim=1)[supervised].numpy()
 
@@ -52,14 +53,14 @@ class OpeningGem(ForkGem):
 
 
 @contextmanager
-def as_branch_gem(loss_type, load_start):
+def as_gem(loss_type, load_start):
     """Yields the name under which the trainer runs this loss."""
     found = {"fork_gem": ForkGem, "opening_gem": OpeningGem}.get(loss_type)
     with (
-        patch.dict(OBJECTIVES, branch_gem=found or BranchGem),
+        patch.dict(OBJECTIVES, {"gem": found} if found else {}),
         patch.object(ForkGem, "load_start", staticmethod(load_start)),
     ):
-        yield "branch_gem" if found else loss_type
+        yield "gem" if found else loss_type
 
 
 def in_mode(prompt, mode):

@@ -1,4 +1,4 @@
-"""Screening ideas for data with one answer a prompt, with one seed on validation. All references score."""
+"""Ideas for data with one answer a prompt: screened with one seed on validation, and the best of each task tested."""
 
 from collections import defaultdict
 from functools import cache
@@ -13,7 +13,7 @@ from trl_coverage.studies.sweep.config import SweepConfig
 from trl_coverage.studies.sweep.scoring import scorer_for
 
 from . import candidates
-from .runs import TUNING_SEED, checkpoints, draw, in_bfloat16, load, recipe_keys, train
+from .runs import TUNING_SEED, checkpoints, compare_all, draw, in_bfloat16, load, recipe_keys, train
 from .size import sized
 from .training import device, read_rows, write_rows
 
@@ -63,7 +63,7 @@ def trial(folder, recipe, rate_factor=1, modes=0, own_samples=False, **changes):
         changes |= {"train_file": folder.parent / "samples/train.jsonl", "group_by_prompt": True}
         changes |= {"per_device_train_batch_size": 2 * int(keys["per_device_train_batch_size"]), "num_train_epochs": 2}
     temperatures = [round(_flattening(changes) * each, 2) for each in TEMPERATURES]
-    with candidates.as_branch_gem(changes.get("loss_type"), lambda: load(keys["model_name_or_path"])[0]) as loss:
+    with candidates.as_gem(changes.get("loss_type"), lambda: load(keys["model_name_or_path"])[0]) as loss:
         train(folder, "sft", recipe, **changes | {"loss_type": loss or "nll"})
     first, *_, last = checkpoints(folder)
     return [_frontier(load(each, keys["dtype"]), recipe, temperatures, modes) for each in (first, last)]
@@ -116,4 +116,4 @@ def study(jobs, _):
 
     run(["nll-0"])
     jobs.run_all({f"screen/{each}/samples": (own_samples, {"recipe": each}) for each in RECIPES})
-    return {"screened": run(TRIALS)}
+    return {"screened": run(TRIALS), "compared": compare_all(jobs, *RECIPES)}

@@ -20,13 +20,17 @@ from trl_coverage.cli.training import keys_of, read_training_recipe, train_as
 from trl_coverage.core.models import saved_adapter
 from trl_coverage.core.run_files import checkpoints_in
 
-from .candidates import Softened
+from .candidates import Softened, as_gem
 from .size import sized
 from .training import device
 
 RECIPES = Path(__file__).parent / "recipes"
 TUNING_SEED = 100  # which no comparison uses
-NOT_SHIPPED = {"comve_pairs": {"spl": {"loss_type": "sigmoid", "beta": "0.2", "learning_rate": "3e-4"}}}
+# Further variants, whose losses only this benchmark has.
+NOT_SHIPPED = {
+    "comve_pairs": {"spl": {"loss_type": "sigmoid", "beta": "0.2", "learning_rate": "3e-4"}},
+    "comve_one": {"nll": {}, "fork_gem": {"loss_type": "gem"}},
+}
 
 
 def recipe_keys(name):
@@ -59,7 +63,8 @@ def _keys_to_run(recipe):
 @patch.object(dpo, "CalDPOTrainer", Softened)
 def compare(_, recipe, keys):
     """Its output lies outside the job's folder, so that it resumes. `keys` only make a changed recipe run again."""
-    with TemporaryDirectory() as folder:
+    loss = "fork_gem" if "fork_gem" in NOT_SHIPPED.get(recipe, {}) else None
+    with TemporaryDirectory() as folder, as_gem(loss, lambda: load(keys["model_name_or_path"])[0]):
         Path(folder, "recipe.yaml").write_text(yaml.safe_dump(_keys_to_run(recipe), sort_keys=False))
         flags = sized([], ["--seeds", "1", "--temperatures", "1", "--num_samples", "2", "--blends", "1"])
         assert not main(["compare", "--config", f"{folder}/recipe.yaml", "--output_dir", f"compared/{recipe}", *flags])

@@ -67,6 +67,7 @@ def one_answer(result):
 
     rows = [[each["recipe"], each["name"], *map(best, each["frontiers"])] for each in result["screened"]]
     yield table(["Recipe", "Idea", "First epoch", "Last epoch"], rows)
+    yield from compared(result)
 
 
 def preferences(result):

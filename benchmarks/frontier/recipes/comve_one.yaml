@@ -6,7 +6,7 @@ num_train_epochs: 3
 save_strategy: epoch
 per_device_train_batch_size: 16
 
-temperatures: [0.45, 0.75, 1.05]
+temperatures: [0.55, 0.85, 1.15]
 blends: [0.7, 1]
 variety: false
 batch_size: 512

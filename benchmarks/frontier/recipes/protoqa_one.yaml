@@ -1,4 +1,13 @@
-# One answer a question to train on, and the survey's clusters to score against. Give it `--vary`.
+# One answer a question to train on, and the survey's clusters to score against.
+variants:
+  nll: {}
+  own_samples:
+    train_file: screen/protoqa_one/samples/train.jsonl
+    loss_type: branch_gem
+    group_by_prompt: true
+    per_device_train_batch_size: 32
+    num_train_epochs: 2
+
 train_file: data/protoqa/one.jsonl
 coverage_eval_file: data/protoqa/test.jsonl
 learning_rate: 1e-3
@@ -6,7 +15,7 @@ num_train_epochs: 3
 save_strategy: epoch
 per_device_train_batch_size: 16
 
-temperatures: [0.45, 0.75, 1.05]
+temperatures: [0.55, 0.85, 1.15]
 blends: [0.7, 1]
 variety: false
 batch_size: 512
