@@ -94,7 +94,7 @@ CONTRACTS = {
         "post_bwd_fn": 'if "post_bwd_fn" not in module.__dict__',
     },
     "deepspeed/runtime/zero/partition_parameters.py": {"ds_tensor": "param.ds_tensor = partitioned_tensor"},
-    "wandb/sdk/lib/gitlib.py": {"remote_url_without_password": "return remote_url_without_password("},
+    "wandb/sdk/lib/gitlib.py": {"remote_url": "@property def remote_url(self)"},
     "wandb/sdk/lib/wbauth/__init__.py": {"read_netrc_auth": '"read_netrc_auth",'},
     "wandb/sdk/wandb_run.py": {"_console_raw_callback": 'lambda data: self._console_raw_callback("stdout", data)'},
     "wandb/sdk/wandb_settings.py": {"argv": "sys.argv[1:]"},

@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from tests.support.data import pairs
 from tests.support.models import ARCHITECTURES, QUIET, lora, make_architecture, make_model, save_tiny_model
 from tests.support.sharing import ROWS, STOCK_DPO, assert_sharing_changes_nothing, sft_on, tokens_run
-from tests.support.training import assert_same_steps, dpo, gradients_of, sft
+from tests.support.training import IS_OLDEST_TRL, assert_same_steps, dpo, gradients_of, sft
 from trl_coverage import share_prefixes
 from trl_coverage.compat.dpo_trainer import stock_losses
 from trl_coverage.prefixes.support import obstacle_to_sharing
@@ -101,7 +101,7 @@ def test_stock_dpo_set_ups_over_two_epochs(tiny, settings):
         ("lfm2", {"layer_types": ["conv", "full_attention"]}, {}, "off: `lfm2`"),
         ("bloom", {}, {}, "off: `bloom`"),
         ("gpt_neo", {"attention_types": [[["global", "local"], 1]], "window_size": 30}, {}, "counts its own way"),
-        ("mixtral", {"num_local_experts": 4}, {}, "auxiliary loss"),
+        ("mixtral", {"num_local_experts": 4}, {}, "off: `mixtral`" if IS_OLDEST_TRL else "auxiliary loss"),
         ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}, {}, "rotary"),
         ("llama", {}, {"peft_config": PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)}, "adapter"),
         ("llama", {}, {"peft_config": LilyConfig(task_type="CAUSAL_LM", r=2, target_modules=["q_proj"])}, "adapter"),

@@ -1,11 +1,14 @@
 """Short runs whose gradients can be compared: plain SGD, no clipping, rows in order."""
 
+from importlib.metadata import version
+
 import torch
 from datasets import Dataset
 from transformers import TrainerCallback
 
 from trl_coverage import CalDPOConfig, CalDPOTrainer, CoverageSFTConfig, CoverageSFTTrainer
 
+IS_OLDEST_TRL = version("trl").startswith("1.16.")
 PLAIN = {
     "output_dir": "out",
     "use_cpu": True,

@@ -19,12 +19,13 @@ def netrc_has_key(host: str) -> bool:
 def starting_discreetly() -> Iterator[None]:
     """A W&B run that starts in this block records its command line, git remote and console without secrets."""
     import wandb
-    from wandb.sdk.lib import gitlib  # not public, so its loss must cost no more than W&B
+    from wandb.sdk.lib.gitlib import GitRepo  # not public, so its loss must cost no more than W&B
 
+    remote_of = vars(GitRepo)["remote_url"].fget
     # W&B drops a remote's password but keeps its user, which is where GitHub takes a token.
     with (
         swapped(sys, argv=public_words(sys.argv)),
-        swapped(gitlib, remote_url_without_password=public_url),
+        swapped(GitRepo, remote_url=property(lambda repo: (url := remote_of(repo)) and public_url(url))),
     ):
         yield
     if (run := wandb.run) is not None and "_console_raw_callback" not in vars(run):

@@ -40,6 +40,5 @@ class SFTHooks(SFTTrainer):
         formatting_func: Callable[[Call], str] | None,
         dataset_name: str,
     ) -> Data:
-        return self.prepare_rows(
-            super()._prepare_dataset, dataset, processing_class, args, packing, formatting_func, dataset_name
-        )
+        given = dataset, processing_class, args, packing, formatting_func, dataset_name
+        return self.prepare_rows(super()._prepare_dataset, *given, self.chat_template)

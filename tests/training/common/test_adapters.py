@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig, TrainingArgum
 from tests.support import oracle
 from tests.support.data import as_chat, completions, pairs
 from tests.support.models import CHAT_TEMPLATE, logits, lora, make_tokenizer, save_tiny_model, save_trained_adapter
-from tests.support.training import assert_same_steps, dpo, gradients_of, logged, sft, weights_of
+from tests.support.training import IS_OLDEST_TRL, assert_same_steps, dpo, gradients_of, logged, sft, weights_of
 from trl_coverage.errors import SetupError
 
 
@@ -67,6 +67,10 @@ def test_an_adapter_that_added_tokens_continues():
     second = dpo("adapter", list(map(as_chat, pairs(8))))
     tokens = torch.tensor([first.processing_class("<new>abc")["input_ids"]])
     torch.testing.assert_close(*(each.model.eval()(input_ids=tokens).logits for each in (first, second)))
+    if IS_OLDEST_TRL:  # its copy of the adapter leaves out the new tokens' embeddings
+        with pytest.raises(SetupError, match="step-0 rewards are not zero"):
+            second.train()
+        return
     second.train()
     assert logged(second, "rewards/chosen") == [0]
 

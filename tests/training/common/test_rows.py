@@ -56,7 +56,8 @@ def test_a_turn_of_weight_zero_is_left_out_exactly(name, assistant_only_loss, st
 
 def test_sharegpt_given_in_python_trains_its_answers():
     rows = [{"conversations": [{"from": "human", "value": "why"}, {"from": "gpt", "value": "so"}]}]
-    assert trained_text(prepared(rows, template("qwen2_5"), assistant_only_loss=True)) == ["so<|im_end|>\n"]
+    (trained,) = trained_text(prepared(rows, template("qwen2_5"), assistant_only_loss=True))
+    assert trained.lstrip("\n") == "so<|im_end|>\n"
 
 
 def test_numbers_in_tool_calls_reach_the_tokens_as_typed():

@@ -7,10 +7,14 @@ from trl import DPOConfig, DPOTrainer
 from tests.support.data import as_chat
 from tests.support.models import lora, save_tiny_model
 from tests.support.preferences import REWARDS, ROWS, float64_run
-from tests.support.training import assert_same_steps, dpo, gradients_of, logged
+from tests.support.training import IS_OLDEST_TRL, assert_same_steps, dpo, gradients_of, logged
 from trl_coverage import CalDPOConfig
 
-MIXED = {"loss_type": ["ipo", "sft"], "ld_alpha": 0.5, "use_weighting": True}
+MIXED = {
+    "loss_type": ["ipo", "sft"],
+    "ld_alpha": 0.5,
+    "use_weighting": not IS_OLDEST_TRL,
+}  # its own trainer fails there
 STOCK = {"trainer": DPOTrainer, "config": DPOConfig}
 
 

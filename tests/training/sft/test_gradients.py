@@ -14,7 +14,7 @@ from tests.support.training import PLAIN, assert_same_steps, chunks, gradients_o
 from trl_coverage import CoverageSFTConfig
 
 
-@pytest.mark.parametrize("layout", [{}, {"padding_free": True}], ids=["padded", "padding_free"])
+@pytest.mark.parametrize("layout", [{}, {"padding_free": True, "max_length": None}], ids=["padded", "padding_free"])
 @pytest.mark.parametrize("loss_type", SETTINGS)
 def test_gradients_and_logs_equal_float64(tiny, loss_type, layout):
     trainer = sft(tiny, ROWS, loss_type=loss_type, **SETTINGS[loss_type], **layout)

@@ -6,7 +6,6 @@ from copy import copy
 
 from datasets import Dataset, IterableDataset
 from trl import DPOConfig, SFTConfig
-from trl.chat_template_utils import get_training_chat_template
 
 from trl_coverage.compat.types import Call, Data
 from trl_coverage.core.models import Processor
@@ -44,6 +43,7 @@ def prepare_sft_rows(
     packing: bool,
     formatting_func: Callable[[Row], str] | None,
     name: str,
+    training_template: str | None,
 ) -> Data:
     if not formatting_func:
         rows = standardised(rows, _column_spec(args), _title(name))
@@ -51,8 +51,7 @@ def prepare_sft_rows(
         prepared = prepare(_without_places(rows), processor, args, packing, formatting_func, name)
     else:
         only_answers = args.assistant_only_loss
-        source = get_training_chat_template(processor, require_prefix_preservation=False) if only_answers else None
-        template = Template(processor, source)
+        template = Template(processor, training_template)
         weights = TurnWeights(template, only_answers, args.completion_only_loss is not False)
         weighted = isinstance(rows, IterableDataset)
 

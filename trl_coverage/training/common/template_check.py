@@ -2,7 +2,9 @@
 
 import json
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import cast
 
 from jinja2 import TemplateError
@@ -16,6 +18,7 @@ from trl_coverage.data.literals import parsed
 from trl_coverage.data.turns import REASONING, is_conversation, with_arguments_as_text
 from trl_coverage.data.types import JsonObject, Row, Turn
 from trl_coverage.errors import SetupError
+from trl_coverage.sampling.turns import end_of_turn_token
 
 REJECTIONS = (TemplateError, TypeError, ValueError, LookupError, AttributeError)
 
@@ -32,6 +35,13 @@ class Template:
     processor: Processor
     source: str | None  # None for the processor's own
     _passed: set[int] = field(default_factory=set)
+
+    @cached_property
+    def closing_token(self) -> int | None:
+        """The one that ends the assistant's turn."""
+        processor = copy(self.processor)
+        processor.chat_template = self.source or processor.chat_template
+        return end_of_turn_token(processor)
 
     def render(self, turns: list[Turn], row: Row, **options: object) -> str:
         """As TRL does for this row."""

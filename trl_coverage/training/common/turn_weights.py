@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
-
 from trl_coverage.core.models import tokenizer_of
 from trl_coverage.data.hub import PLACE
 from trl_coverage.data.turns import is_untrained
@@ -48,8 +46,7 @@ class TurnWeights:
         """How many of the row's tokens its first turns take."""
         if not turns:
             return 0
-        processor, whole = self.template.processor, list(row["input_ids"])
-        tokenizer = tokenizer_of(processor)
+        tokenizer, whole = tokenizer_of(self.template.processor), list(row["input_ids"])
         try:
             ids = tokenizer(self.template.render(turns, row), add_special_tokens=False)["input_ids"]
         except REJECTIONS:
@@ -57,7 +54,7 @@ class TurnWeights:
         if whole[: len(ids)] == ids:
             return len(ids)
         # Some templates render a turn differently once another follows it, but still close it with the same token.
-        closing = get_chat_template_end_of_turn_token_id(processor, chat_template=self.template.source)
+        closing = self.template.closing_token
         own, all_ends = ([at for at, token in enumerate(each) if token == closing] for each in (ids, whole))
         if not own or len(own) > len(all_ends):
             return None
