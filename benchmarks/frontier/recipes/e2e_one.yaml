@@ -1,4 +1,8 @@
-# One description a restaurant to train on, and six or more to score against. Give it `--vary`.
+# One description a restaurant to train on, and six or more to score against.
+variants:
+  nll: {}
+  gem: {loss_type: gem, gem_beta: 0.7}
+
 train_file: data/e2e/one.jsonl
 coverage_eval_file: data/e2e/test.jsonl
 learning_rate: 1e-3
@@ -6,7 +10,7 @@ num_train_epochs: 3
 save_strategy: epoch
 per_device_train_batch_size: 16
 
-temperatures: [0.45, 0.75, 1.05]
+temperatures: [0.3, 0.55, 0.8]
 blends: [0.7, 1]
 variety: false
 batch_size: 512
