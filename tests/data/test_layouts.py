@@ -8,6 +8,7 @@ from datasets import Dataset
 
 from tests.support.data import write_jsonl
 from tests.support.saved_files import DPO, SFT, listed
+from tests.support.training import IS_OLDEST_TRL
 from trl_coverage.data.columns import preference_columns, sft_columns
 from trl_coverage.data.loading import load_file, select_columns, standardised
 from trl_coverage.data.prompts import prompts_in_file
@@ -78,7 +79,8 @@ def test_a_layout_gives_its_clean_form_from_every_source(name):
     pd.DataFrame([row]).to_csv("repr.csv")
     data.to_csv("numpy.csv")
     data.to_parquet("a.parquet")
-    for path in (write_jsonl("a.jsonl", [row]), "repr.csv", "numpy.csv", "a.parquet"):
+    sorts_keys = IS_OLDEST_TRL and "tools" in row  # the oldest set does so as it writes the file
+    for path in (write_jsonl("a.jsonl", [row]), "repr.csv", "a.parquet", *["numpy.csv"] * (not sorts_keys)):
         assert listed(load_file(path, spec)) == [clean], path
     assert listed(select_columns(data, spec, "name")) == [clean]
     stream = data.to_iterable_dataset()

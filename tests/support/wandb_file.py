@@ -3,6 +3,7 @@
 import json
 import struct
 
+import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 
 BLOCK, HEADER = 32768, 7
@@ -55,4 +56,6 @@ class OfflineRun:
 
 
 def offline_runs(folder):
+    if wandb.run is None:
+        wandb.teardown()  # until its service ends, an older release may not have written everything
     return [OfflineRun(path) for path in sorted(folder.glob("offline-run-*/*.wandb"))]

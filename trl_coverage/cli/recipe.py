@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 # Fields that take more than their annotation admits.
 _WIDER_TYPES = {"resume_from_checkpoint": bool | str | None, "fsdp": bool | str | list[str] | None}
+_WIDER_TYPES |= {"gradient_checkpointing": bool | None, "model_revision": str | None}  # as in TRL's newer releases
 _WITH_LINE_BREAKS = {"stop", "coverage_stop", "prompt_template"}  # which a shell makes hard to type
 
 

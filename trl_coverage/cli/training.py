@@ -73,7 +73,7 @@ def read_training_recipe(job: Job[Config], argv: Sequence[str], keys: Mapping[st
     if recipe["eval_file"] or recipe["test_split_size"]:
         values.setdefault("eval_strategy", "epoch")
     if recipe["use_cpu"] or launcher_says("CPU") or not has_accelerator():
-        if recipe["gradient_checkpointing"] is not None:
+        if values.get("gradient_checkpointing") is not None:
             values.setdefault("activation_checkpointing", recipe["gradient_checkpointing"])
         recipe.values = cpu_defaults(recipe["deepspeed"], recipe["fsdp"]) | values
     recipe.problems += [*training_problems(recipe), *source_problems(recipe)]

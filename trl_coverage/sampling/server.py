@@ -98,9 +98,9 @@ class ServerSampler:
     def _listing(self, client: openai.OpenAI) -> dict[str, object]:
         """What the server says of the model, if anything."""
         try:
-            models = client.get(
-                "/models", cast_to=dict[str, list], options={"max_retries": 1, "timeout": LISTING_TIMEOUT}
-            )["data"]
+            models = client.get("/models", cast_to=object, options={"max_retries": 1, "timeout": LISTING_TIMEOUT})[
+                "data"
+            ]
             (own,) = [each for each in models if each["id"] == self.model] or models
             return dict(own)
         except (openai.APIError, LookupError, TypeError, ValueError):
