@@ -100,12 +100,10 @@ def run_line(line):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python", "sh", "yaml", "json")])
-def test_the_examples_run(reader, page, wandb_folder, request):
+def test_the_examples_run(reader, page, wandb_folder):
     text = PAGES[page].read_text()
     for name in set(re.findall(r"(?:model_name_or_path |from_pretrained\(\"|export (?=runs/cal))(runs/\w+)", text)):
         save_trained_adapter("my_model", name)
-    if page == "pipelines":  # a random model's chosen answers are scored as texts
-        request.getfixturevalue("minilm")
     if "trainer.add_callback" in text:
         reader["trainer"] = dpo("my_model", pairs(4), trainer=DPOTrainer, config=DPOConfig)
     for language, code in blocks(page, "python", "sh", "yaml", "json"):

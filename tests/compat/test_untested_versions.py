@@ -11,7 +11,7 @@ from tests.support.commands import python, refusal
 from tests.support.data import ROOT, completions, pairs, write_jsonl
 from tests.support.training import dpo, sft
 from trl_coverage.check.trained_loss import gradient_error
-from trl_coverage.core.versions import TESTED, untested
+from trl_coverage.core.versions import TESTED
 from trl_coverage.errors import SetupError
 from trl_coverage.objectives.preference import MARGIN_LOSSES
 from trl_coverage.objectives.sft import OBJECTIVES
@@ -38,10 +38,10 @@ def test_the_trial_finds_each_loss_trained(loss_type):
     assert gradient_error(loss_type) < 1e-4
 
 
-def test_the_versions_under_test_are_listed_and_the_oldest_are_the_floors():
-    assert not untested() and all(
-        f'"{name}>={TESTED[name][0]}' in (ROOT / "pyproject.toml").read_text() for name in TESTED
-    )
+@pytest.mark.parametrize("name", TESTED)
+def test_the_floor_and_the_pinned_version_count_as_tested(name):
+    assert f'"{name}>={TESTED[name][0]}.' in (ROOT / "pyproject.toml").read_text()
+    assert any(f"\n{name}=={each}." in (ROOT / "constraints.txt").read_text() for each in TESTED[name])
 
 
 def test_a_later_release_that_works_is_checked_once_and_trains(release, tiny, capsys):
@@ -69,7 +69,7 @@ class _BaseTrainer(_BaseTrainer):
 
 def test_one_that_no_longer_calls_our_hook_is_refused(release, tiny):
     release("7.2.0", "trainer/dpo_trainer.py", "_compute_loss(", "_loss_of_batch(")
-    with pytest.raises(SetupError, match=r"trl 7\.2\.0, and does not work.*training `cal_dpo` fails"):
+    with pytest.raises(SetupError, match=r"trl 7\.2\.0.* does not work.*training `cal_dpo` fails"):
         dpo(tiny, pairs(4))
 
 
