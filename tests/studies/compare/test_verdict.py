@@ -44,6 +44,12 @@ def test_more_recall_further_along_the_same_frontier_is_no_gain():
     assert found.precision == pytest.approx(0.5, abs=0.01) and found.own == pytest.approx(found.first, abs=0.02)
 
 
+def test_both_are_read_at_a_floor_that_their_peaks_miss():
+    first, own = ([np.array([[[1, 0.6], recall]] * 4)] * 3 for recall in ([0.2, 0.6], [0.3, 0.5]))
+    found = difference_of("own", first, own, 0.05, floor=0.9)
+    assert (found.precision, found.first, found.own) == pytest.approx((0.9, 0.3, 0.35))
+
+
 def test_recall_is_interpolated_between_temperatures():
     assert recall_by_unit(np.tile(LINE, (4, 1, 1)), 0.8).tolist() == pytest.approx([0.4] * 4)
 

@@ -54,7 +54,8 @@ def collect(key: str, trials: Mapping[str, Sequence[Trial]]) -> Comparison:
     frontiers = {trial: np.array([own[unit] for unit in shared]) for trial, own in by_unit.items()}
 
     (_, baseline), *rest = ((name, [frontiers[each] for each in own]) for name, own in trials.items())
-    differences = [difference_of(name, baseline, own, FALSE_VERDICTS / len(rest)) for name, own in rest]
+    floor = first.frontier.min_precision
+    differences = [difference_of(name, baseline, own, FALSE_VERDICTS / len(rest), floor) for name, own in rest]
     scale = first.frontier.axes.scale(first.frontier.budget)
     verdicts = {each.name: verdict_on(each) for each in differences}
     for each in differences:
@@ -97,23 +98,26 @@ def _read(trial: Trial) -> _Read:
 
 
 def _recommended_frontier(read: _Read) -> dict[object, NDArray]:
-    """For each unit [2, T]: the recommended model and decoder, from its coolest temperature to its best."""
+    """For each unit [2, T]: the recommended model and decoder, from its coolest temperature to its best.
+
+    Without a search it goes on past the floor, up to its peak, so that it can be read at the floor itself.
+    """
     search, plain = SearchAnalysis().result_in(read.sweep), read.frontier
     if search and (units := search.units):
         return dict(zip(units.ids, np.stack([units.precision, units.recall], axis=1)[:, :, :-1], strict=True))
-    if search:
-        end = search.meets_floor and search.temperatures.index(search.best_temperature.settings.temperature) + 1
-    else:
-        end = plain.points.index(plain.recommended) + 1 if plain.recommended else 0
+    end = search and search.meets_floor and search.temperatures.index(search.best_temperature.settings.temperature) + 1
     return dict(zip(plain.units.ids, up_to_peak(plain, plain.units.ids)[:, :, : end or None], strict=True))
 
 
 def _seed_result(read: _Read, frontier: NDArray, scale: int) -> SeedResult:
-    history, (precision, recall) = History.read(read.trial.run), frontier[:, :, -1].mean(axis=0).tolist()
+    history, at = History.read(read.trial.run), -1
     logged = {name: series[max(series)] for name, key in LOGGED.items() if (series := history.series(key))}
     search, settings = SearchAnalysis().result_in(read.sweep), read.sweep.recommended_settings
     if settings and search and not search.winner:
         settings = search.best_temperature.settings
+    if not search and (point := read.frontier.recommended):
+        at = min(read.frontier.points.index(point), frontier.shape[2] - 1)
+    precision, recall = frontier[:, :, at].mean(axis=0).tolist()
     return SeedResult(
         seed=read.trial.seed, settings=settings, precision=precision, recall=recall * scale, logged=logged
     )

@@ -15,8 +15,8 @@ Frontiers = Sequence[NDArray]  # for each seed [units, 2, T]: precision and reca
 WITHIN_REACH = 0.95  # of a run's highest precision, at which a few prompts decide whether it is reached
 
 
-def difference_of(name: str, first: Frontiers, own: Frontiers, alpha: float) -> Difference:
-    level = common_precision(first, own)
+def difference_of(name: str, first: Frontiers, own: Frontiers, alpha: float, floor: float = 0) -> Difference:
+    level = common_precision(first, own, floor)
     before, after = (np.array([recall_by_unit(each, level) for each in side]) for side in (first, own))
     crossed = Crossed.of(after - before) if min(before.shape) > 1 else None
     found = Difference(
@@ -40,10 +40,10 @@ def verdict_on(found: Difference) -> Verdict:
     return "better" if found.difference.low > 0 else "worse" if found.difference.high < 0 else "cannot tell"
 
 
-def common_precision(first: Frontiers, own: Frontiers) -> float:
-    """That of the more precise variant at its recommendations, as far as every run can reach it."""
+def common_precision(first: Frontiers, own: Frontiers, floor: float = 0) -> float:
+    """That of the more precise variant at its best, or the floor, as far as every run can reach it."""
     curves = [[each[:, 0].mean(axis=0) for each in side] for side in (first, own)]
-    recommended = max(np.mean([curve[-1] for curve in side]) for side in curves)
+    recommended = max(floor, *(np.mean([curve[-1] for curve in side]) for side in curves))
     return float(min(recommended, WITHIN_REACH * min(curve.max() for side in curves for curve in side)))
 
 
