@@ -82,3 +82,14 @@ def test_prompts_with_other_tools_stay_apart():
 def test_a_choice_of_prompts_does_not_depend_on_their_order():
     prompts = held_out_prompts([{"prompt": text} for text in TEXTS])
     assert at_most(prompts, 3) == at_most(prompts[::-1], 5)[:3]
+
+
+def test_only_a_label_of_false_makes_a_completion_no_reference_and_zeros_are_pointed_out(caplog):
+    def references(*labels):
+        rows = [
+            {"prompt": "why?", "completion": text, "label": label} for text, label in zip("ab", labels, strict=True)
+        ]
+        return prompts_in_file(write_jsonl("rows.jsonl", rows), {})[0].references()
+
+    assert references(True, False) == ["a"] and not caplog.text
+    assert references(1, 0) == ["a", "b"] and "count as references" in caplog.text

@@ -144,8 +144,7 @@ def test_every_parameter_is_sent_with_bounded_concurrency_and_no_openai_credenti
     headers, body = stub.requests[0]
     assert len({each["seed"] for _, each in stub.requests}) == 96 and 1 < stub.most_open <= 3
     assert "secret" not in str(headers)
-    assert {key: value for key, value in body.items() if key not in ("prompt", "seed", "preserved_tokens")} == {
-        **{"skip_special_tokens": False, "spaces_between_special_tokens": False},
+    assert {key: value for key, value in body.items() if key not in ("prompt", "seed")} == {
         **{"model": "served/name", "temperature": 0.5, "max_tokens": 128, "stop": ["\n"], "n": 1},
         **{"top_k": -1, "top_p": 1, "min_p": 0, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0},
     }
@@ -279,7 +278,7 @@ def test_a_special_token_can_stop_a_sample_and_others_are_no_part_of_its_text(st
     stub.root, stub.first = lambda: tiny, [{"choices": [{"text": "<unk>a<user>b", "finish_reason": "length"}]}] * 96
     found = sweep(**stub.keys, stop=["<user>"], max_new_tokens=4)
     assert {each["text"] for each in lines("out/samples.jsonl")[1:]} == {"a"}
-    assert "skip_special_tokens=False" in found["vllm"]
+    assert "skip_special_tokens=False" in found["vllm"] and stub.requests[0][1]["skip_special_tokens"] is False
 
 
 def test_aborted_samples_in_a_store_are_drawn_again(stub):

@@ -26,8 +26,8 @@ def loading_on_first_rank(args: TrainingArguments) -> Iterator[None]:
     """Within this block, a model that a trainer loads holds zeros on the other ranks, until it is sharded."""
     is_asked_of_launcher = is_fsdp_enabled() and os.environ.get("FSDP_VERSION") == "2" and not args.fsdp
     with ExitStack() as swaps:
-        # To precompute, TRL may run the policy before it is sharded.
-        if is_asked_of_launcher and not getattr(args, "precompute_ref_log_probs", False):
+        # To precompute, or to evaluate a compiled model, the trainer may run the policy before it is sharded.
+        if is_asked_of_launcher and not (getattr(args, "precompute_ref_log_probs", False) or args.torch_compile):
             for module in (dpo_trainer, sft_trainer, model_internals):
                 swaps.enter_context(swapped(module, create_model_from_path=_load))
             swaps.enter_context(swapped(dpo_trainer, prepare_fsdp=_shard_reference))

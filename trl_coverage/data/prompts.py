@@ -125,6 +125,8 @@ def gather_prompts(
         raise SetupError(f"{name} has no rows.")
     if empty:
         warn_once(f"{empty} row(s) have an empty completion, which is no reference. The first is {first_empty}.")
+    if {str(row.get("label")) for each in prompts.values() for row in each.rows if "completion" in row} == {"0", "1"}:
+        warn_once(f"{name}: completions with `label` 0 count as references. If they are undesirable, write `false`.")
     kept = [each for each in prompts.values() if not _is_only_unwanted(each)]
     if 0 < len(kept) < len(prompts):
         warn_once(f"{len(prompts) - len(kept)} prompt(s) have only completions with `label: false`, and are left out.")

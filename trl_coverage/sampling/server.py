@@ -98,9 +98,8 @@ class ServerSampler:
     def _listing(self, client: openai.OpenAI) -> dict[str, object]:
         """What the server says of the model, if anything."""
         try:
-            models = client.get("/models", cast_to=object, options={"max_retries": 1, "timeout": LISTING_TIMEOUT})[
-                "data"
-            ]
+            sent: Any = client.get("/models", cast_to=object, options={"max_retries": 1, "timeout": LISTING_TIMEOUT})
+            models = sent["data"]
             (own,) = [each for each in models if each["id"] == self.model] or models
             return dict(own)
         except (openai.APIError, LookupError, TypeError, ValueError):
@@ -180,13 +179,15 @@ class ServerSampler:
         )
 
     def _parameters(self, params: SamplingParams) -> dict[str, object]:
-        shown = [*may_be_special(params.stop), *MARKERS, *MARKERS.values()]
+        # Special tokens are asked for where they can be removed again, or may end a sample.
+        special = may_be_special(params.stop)
+        shown = {**SHOWING_SPECIAL_TOKENS, "preserved_tokens": [*special, *MARKERS, *MARKERS.values()]}
         params = replace(params, stop=params.stop[:MOST_STOPS])
         given = {**params.for_vllm(), "max_tokens": params.max_new_tokens}
         if self._takes_vllm_fields:
             # llama.cpp would apply the temperature after the cuts, and shows only the special tokens that it is given.
             order = {"samplers": ["temperature", "top_k", "top_p", "min_p"]} if params.truncates else {}
-            return {**given, **SHOWING_SPECIAL_TOKENS, **order, "preserved_tokens": shown}
+            return {**given, **order, **(shown if self.hidden or special else {})}
         config = json.dumps(params.for_transformers() | {"max_new_tokens": params.max_new_tokens})
         return {**{name: given[name] for name in _OPENAI_FIELDS if name in given}, "generation_config": config}
 

@@ -54,7 +54,7 @@ def collect(key: str, trials: Mapping[str, Sequence[Trial]]) -> Comparison:
     frontiers = {trial: np.array([own[unit] for unit in shared]) for trial, own in by_unit.items()}
 
     (_, baseline), *rest = ((name, [frontiers[each] for each in own]) for name, own in trials.items())
-    floor = first.frontier.min_precision
+    floor = first.frontier.floor_on_axis
     differences = [difference_of(name, baseline, own, FALSE_VERDICTS / len(rest), floor) for name, own in rest]
     scale = first.frontier.axes.scale(first.frontier.budget)
     verdicts = {each.name: verdict_on(each) for each in differences}

@@ -15,7 +15,6 @@ from trl_coverage.training.callbacks.precision_recall_settings import CoverageEv
 from trl_coverage.training.callbacks.reward_drift import (
     DEFAULT_PATIENCE,
     DEFAULT_THRESHOLD,
-    drift_figure_in,
     drift_problems,
 )
 from trl_coverage.training.common.arguments import SharingSettings, fall_back_to_cpu, settings_in
@@ -108,8 +107,6 @@ def _value_problems(args: DPOConfig, settings: CalibrationSettings) -> Iterator[
     )
     if settings.drift_stop and settings.drift_steps == 0:
         yield "`drift_stop` needs the probes that `drift_steps: 0` turns off."
-    if (best_by := drift_figure_in(args)) and settings.drift_steps == 0:
-        yield f"`metric_for_best_model: {best_by}` needs the probes that `drift_steps: 0` turns off."
 
 
 def _calibration_conflicts(args: DPOConfig, settings: CalibrationSettings, loss_type: str) -> Iterator[str]:

@@ -17,13 +17,13 @@ from trl_coverage.compat.stock_trainer import by_name, withdraw_credit
 from trl_coverage.compat.types import REWARDS_KEY, Call, Loss
 from trl_coverage.core.models import ModelOrName, noise_rates
 from trl_coverage.core.modes import keep_four_bits_trainable
-from trl_coverage.errors import refuse
+from trl_coverage.errors import SetupError, refuse
 from trl_coverage.objectives.preference import MARGIN_LOSSES, calibrated_loss
 from trl_coverage.prefixes.sharing import share_prefixes
 from trl_coverage.training.callbacks.coverage_meter import CoverageMeter
 from trl_coverage.training.callbacks.precision_recall import add_if_configured
 from trl_coverage.training.callbacks.probe import target_rewards
-from trl_coverage.training.callbacks.reward_drift import RewardDriftCallback
+from trl_coverage.training.callbacks.reward_drift import RewardDriftCallback, drift_figure_in
 from trl_coverage.training.common.adapters import adapter_loaded
 from trl_coverage.training.common.arguments import default_output_dir, launch_problems, settings_in, wants_sharing
 from trl_coverage.training.common.papers import cite
@@ -90,6 +90,8 @@ class CalDPOTrainer(Safeguards, DPOHooks):
             stop=settings.drift_stop,
         )
         self.add_callback(Startup(lambda state: self._drift.probe(state), settings, ref_model is not None))
+        if (best_by := drift_figure_in(args)) and settings.drift_steps == 0 and not given:
+            raise SetupError(f"`metric_for_best_model: {best_by}` needs the probes that `drift_steps: 0` turns off.")
         for each in given:  # so that they come after the start-up check
             self.remove_callback(each)
         for each in given or [self._drift] * (settings.drift_steps != 0):

@@ -18,8 +18,10 @@ from trl_coverage.cli.main import main
 from trl_coverage.core.intervals import Estimate
 from trl_coverage.core.start_model import start_of
 from trl_coverage.errors import SetupError
+from trl_coverage.studies.sweep.analyses.frontier.analysis import FrontierAnalysis
 from trl_coverage.studies.sweep.analyses.variety.result import BaselineFigures
 from trl_coverage.studies.sweep.analyses.variety.verdict import Setting, verdict
+from trl_coverage.studies.sweep.types import SWEEP_FILE
 
 OWNERS = ["child", "student", "farmer", "teacher", "doctor", "sailor", "baker", "grandmother"]
 ASKED = [f"Which animal makes a good pet for a {each}?" for each in OWNERS]
@@ -71,6 +73,8 @@ def test_with_one_reference_each_the_frontier_is_variety_and_the_floor_stays_on_
     found = sweep(**keys)
     assert found["by_variety"] and values("distinct") == [1, 4] and found["recommended_temperature"] == 1
     assert values("precision")[1] < 0.9 and sweep(**keys, min_precision=0.9)["recommended_temperature"] != 1
+    frontier = FrontierAnalysis().result_in(SWEEP_FILE.read(Path("out")))
+    assert frontier.min_precision == 0.9 and frontier.floor_on_axis == 0, "runs are matched on `sound`"
 
 
 def test_a_machine_without_the_models_does_the_rest_unless_variety_is_asked_for(keys, capsys):

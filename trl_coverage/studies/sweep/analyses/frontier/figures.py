@@ -59,7 +59,7 @@ def _frontier(sweeps: Sequence[Named]) -> Figure:
         axes.axvline(ceiling, linestyle="--", **guide)
         along = axes.get_xaxis_transform()
         axes.annotate("recall ceiling", (ceiling, 0), (-12, 8), xycoords=along, rotation=90, **note)
-    if (floor := 100 * first.min_precision) and not (first.by_variety and "precision" in first.points[0].figures):
+    if floor := 100 * first.floor_on_axis:
         axes.axhline(floor, linestyle=":", **guide)
         axes.annotate("precision floor", (0, floor), (6, -12), xycoords=axes.get_yaxis_transform(), **note)
     wide = "Different answers in {:,} samples" if first.by_variety else "Recall at {:,} samples (%)"

@@ -32,7 +32,7 @@ def default_precision(sweeps: list[Frontier]) -> float:
     within_reach = 0.9 * min(max(sweep.selection.precision[: _peak(sweep) + 1]) for sweep in sweeps)
     chosen = zip(baseline.points, baseline.selection.precision, strict=True)
     advised = next((precision for point, precision in chosen if point is baseline.recommended), within_reach)
-    return baseline.min_precision or min(advised, within_reach)
+    return baseline.floor_on_axis or min(advised, within_reach)
 
 
 def match_precision(sweeps: dict[str, Frontier], target: float) -> Iterator[Match]:

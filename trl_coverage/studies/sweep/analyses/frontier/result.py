@@ -90,6 +90,11 @@ class Frontier(Record):
         return BY_VARIETY if self.by_variety else BY_REFERENCES
 
     @property
+    def floor_on_axis(self) -> float:
+        """0 where the frontier is of `sound`, and the floor is on precision itself."""
+        return 0 if self.by_variety and "precision" in self.points[0].figures else self.min_precision
+
+    @property
     def knows_temperature(self) -> bool:
         return self.points[0].temperature is not None
 
