@@ -22,8 +22,13 @@ from .unknown_keys import explain
 T = TypeVar("T")
 
 # Fields that take more than their annotation admits.
-_WIDER_TYPES = {"resume_from_checkpoint": bool | str | None, "fsdp": bool | str | list[str] | None}
-_WIDER_TYPES |= {"gradient_checkpointing": bool | None, "model_revision": str | None}  # as in TRL's newer releases
+_WIDER_TYPES = {
+    "resume_from_checkpoint": bool | str | None,
+    "fsdp": bool | str | list[str] | None,
+    # These two as in TRL's newer releases.
+    "gradient_checkpointing": bool | None,
+    "model_revision": str | None,
+}
 _WITH_LINE_BREAKS = {"stop", "coverage_stop", "prompt_template"}  # which a shell makes hard to type
 
 

@@ -102,11 +102,11 @@ def _recommended_frontier(read: _Read) -> dict[object, NDArray]:
 
     Without a search it goes on past the floor, up to its peak, so that it can be read at the floor itself.
     """
-    search, plain = SearchAnalysis().result_in(read.sweep), read.frontier
+    search, plain = SearchAnalysis().result_in(read.sweep), read.frontier.units
     if search and (units := search.units):
         return dict(zip(units.ids, np.stack([units.precision, units.recall], axis=1)[:, :, :-1], strict=True))
     end = search and search.meets_floor and search.temperatures.index(search.best_temperature.settings.temperature) + 1
-    return dict(zip(plain.units.ids, up_to_peak(plain, plain.units.ids)[:, :, : end or None], strict=True))
+    return dict(zip(plain.ids, up_to_peak(read.frontier, plain.ids)[:, :, : end or None], strict=True))
 
 
 def _seed_result(read: _Read, frontier: NDArray, scale: int) -> SeedResult:

@@ -25,6 +25,7 @@ from .attached import AttachedCallback
 from .collapse import CollapseAlert
 from .coverage_meter import CoverageMeter, Measurement, SetMeter
 from .precision_recall_settings import CoverageEvalSettings
+from .reward_drift import drift_figure_in
 from .trackers import before_the_summary, is_run_summary, log_media, log_scalars
 
 TABLE_PROMPTS, TABLE_SAMPLES = 16, 8
@@ -145,7 +146,7 @@ class PrecisionRecallCallback(AttachedCallback):
         self.attach_to_caller()
         # A metric that picks the best checkpoint is needed at every evaluation.
         metrics, best_by = given["metrics"], (args.metric_for_best_model or "").removeprefix("eval_")
-        needed = best_by and f"eval_{best_by}" not in metrics and not best_by.startswith("drift/")
+        needed = best_by and f"eval_{best_by}" not in metrics and not drift_figure_in(args)
         training, own = self.trainer.is_in_train, self.trainer.eval_dataset
         for name in self.meters:
             if isinstance(own, Mapping) and name in own and not any(k.endswith(f"_{name}_runtime") for k in metrics):

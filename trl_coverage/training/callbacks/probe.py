@@ -50,7 +50,10 @@ class Probe:
         self._watch, self._reference = ReferenceWatch(trainer), np.empty(0)
 
     def draw(self, dataset: Data, count: int) -> list[Row]:
-        return draw_rows(dataset, count, self.trainer.args.seed)
+        if not isinstance(dataset, Dataset):
+            return list(islice(dataset, count))
+        places = random.Random(self.trainer.args.seed).sample(range(len(dataset)), min(count, len(dataset)))
+        return [dataset[index] for index in places]
 
     def metrics(self, ratios: NDArray, places: list[int]) -> dict[str, float]:
         return drift_metrics(ratios[places], self.rewards[places], self.lengths[places, 0], self.trainer.args.beta)
@@ -122,9 +125,3 @@ def target_rewards(batch: Call) -> Tensor:
     if REWARDS_KEY in batch:
         return batch[REWARDS_KEY]
     return fixed_rewards(len(batch["input_ids"]) // 2, batch["input_ids"].device)
-
-
-def draw_rows(dataset: Data, count: int, seed: int) -> list[Row]:
-    if not isinstance(dataset, Dataset):
-        return list(islice(dataset, count))
-    return [dataset[index] for index in random.Random(seed).sample(range(len(dataset)), min(count, len(dataset)))]

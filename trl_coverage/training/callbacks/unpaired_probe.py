@@ -10,7 +10,7 @@ from trl_coverage.data.types import Row
 from trl_coverage.errors import SetupError
 
 from .drift import OF_RESPONSES, response_metrics
-from .probe import Probe, draw_rows
+from .probe import Probe
 
 
 class UnpairedProbe(Probe):
@@ -25,11 +25,11 @@ class UnpairedProbe(Probe):
     def draw(self, dataset: Data, count: int) -> list[Row]:
         """Up to `count` of each kind."""
         data = dataset if isinstance(dataset, Dataset) else Dataset.from_list([*dataset.take(MOST_STREAMED_ROWS)])
-        labels, seed = [*map(bool, data["label"])], self.trainer.args.seed
+        labels, draw = [*map(bool, data["label"])], super().draw
         if not any(labels):
             raise SetupError("Measuring drift needs desirable completions, and a set has none with a true `label`.")
         kinds = (data.select([at for at, label in enumerate(labels) if label is kind]) for kind in {*labels})
-        return [row for each in kinds for row in draw_rows(each, count, seed)]
+        return [row for each in kinds for row in draw(each, count)]
 
     def metrics(self, ratios: NDArray, places: list[int]) -> dict[str, float]:
         chosen, rejected = ([at for at in places if bool(self.rows[at]["label"]) is kind] for kind in (True, False))
