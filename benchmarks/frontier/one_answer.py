@@ -7,7 +7,7 @@ import numpy as np
 
 from trl_coverage.scoring.embedding import DEFAULT_EMBEDDING_MODEL, Embedder
 from trl_coverage.scoring.variety.judge import Judge
-from trl_coverage.scoring.variety.soundness import Soundness
+from trl_coverage.scoring.variety.soundness import Asked, Soundness
 from trl_coverage.studies.setup import read_prompts
 from trl_coverage.studies.sweep.config import SweepConfig
 from trl_coverage.studies.sweep.scoring import scorer_for
@@ -45,7 +45,7 @@ def own_samples(folder, recipe):
     model, texts = load(checkpoints(folder.parent / "nll-0")[0]), [row["prompt"] for row in rows]
     samples = draw(model, recipe, texts, num_samples=2, temperatures=[1.2], top_k=20, top_p=0.8)
     judge = Soundness(Judge(SweepConfig.judge_model, device()), Embedder(DEFAULT_EMBEDDING_MODEL))
-    more = [*candidates.with_own_samples(rows, samples, lambda at, own: judge(by_text[texts[at]], own) if own else [])]
+    more = [*candidates.with_own_samples(rows, samples, lambda at, own: judge([Asked(by_text[texts[at]], own)])[0])]
     write_rows(folder / "train.jsonl", more)
     return len(more) / len(rows)
 

@@ -14,6 +14,7 @@ from trl_coverage.scoring.prompts_alone import PromptsAlone
 from trl_coverage.scoring.table import score_prompts
 from trl_coverage.scoring.variety.meter import VarietyMeter
 from trl_coverage.scoring.variety.reward import RewardModel
+from trl_coverage.scoring.variety.soundness import Asked
 from trl_coverage.studies.compare.training import History
 from trl_coverage.studies.setup import read_prompts
 from trl_coverage.studies.sweep.config import SweepConfig
@@ -99,7 +100,7 @@ def generations(_, recipe, model, split):
         # Reviews run far past the limit, so one that is cut off is no worse for it.
         drawn[prompts[each.prompt_index].id].append(replace(each, finish_reason="stop") if "imdb" in recipe else each)
     table = score_prompts(PromptsAlone(), prompts, lambda prompt: drawn[prompt.id], meter)
-    rewards = np.array([reward.reward(prompt, each.text.strip()) for prompt in prompts for each in drawn[prompt.id]])
+    rewards = np.concatenate(reward.rewards([Asked(p, [each.text.strip() for each in drawn[p.id]]) for p in prompts]))
     means = {name: np.mean([each.figures[name] for each in table.values()]) for name in ("sound", "distinct")}
     examples = [drawn[each.id][0].text for each in prompts[:6]]
     return means | {"reward": rewards.mean(), "rewarded": (rewards >= 0).mean(), "examples": examples}

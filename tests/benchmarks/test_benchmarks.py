@@ -32,10 +32,13 @@ RUNS = {
         "sampling data/squad.jsonl --steps 1 --tokens 2": "entropy adds",
     },
     "scale": {"--smallest": "| questions to calibrate |"},
-    "speed": {"data --smallest": "| Nothing to share, 1 x 256 tokens |"},
+    "speed": {
+        "data --smallest --jobs dpo sft unshared sampling": "| Nothing to share, 1 x 64 tokens |",
+        "data --smallest --jobs commands": "| `export` of an adapter |",
+    },
     "variety": {"data variety --smallest --workers 1": "E2E: a prompt's"},
 }
-START_WORKERS = {"cure", "frontier", "scale", "variety"}  # which must be able to import the script
+START_WORKERS = {"cure", "frontier", "scale", "speed", "variety"}  # which must be able to import the script
 # In the working directory, a folder of that name stands in for a model of the Hub.
 LANGUAGE_MODELS = [
     *("HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"),
@@ -73,6 +76,8 @@ def save_data(folder):
     files = {
         "e2e_train": worded[::12],
         "e2e_test": [row for at, row in enumerate(worded) if at % 88 < 8],
+        "noveltybench_curated": [{"prompt": [{"role": "user", "content": each}]} for each in questions],
+        "nq_open": [{"prompt": f"what is {n}?", "answers": ["b"]} for n in range(60)],
         "squad": [{"prompt": each} for each in questions[:4]],
         "protoqa_train": [
             {"prompt": each, "completion": f" {answer}"} for each in questions for answer in "abcbbc" * 2

@@ -8,14 +8,14 @@ import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
-from tests.support.commands import serving
+from benchmarks.speed.gguf_file import write_gguf
+from benchmarks.speed.serving import serving
 from tests.support.data import write_jsonl
 from tests.support.models import make_model
 from tests.support.sampling import assert_fits, next_logits
 from tests.support.sweeps import lines, sweep
 from trl_coverage import sample
 
-gguf = pytest.importorskip("gguf")
 pytestmark = [
     pytest.mark.skipif(not shutil.which("llama-server"), reason="llama.cpp is not on the path"),
     pytest.mark.xdist_group("llama"),
@@ -26,45 +26,16 @@ VOCABULARY = [*SPECIAL, *"abcdefghijklmnopqrstuvwxyz0123456789?", "Ġ", "Ċ", "z
 TEMPLATE = "{% for m in messages %}<|user|>{{ m.content }}{% endfor %}{% if add_generation_prompt %}<|bot|>{% endif %}"
 
 
-def write_gguf(model, path):
-    config, writer = model.config, gguf.GGUFWriter(path, "llama")
-    writer.add_context_length(256)
-    writer.add_embedding_length(config.hidden_size)
-    writer.add_block_count(config.num_hidden_layers)
-    writer.add_feed_forward_length(config.intermediate_size)
-    writer.add_head_count(config.num_attention_heads)
-    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("gpt-2")
-    writer.add_token_list(VOCABULARY)
-    writer.add_token_types(
-        [gguf.TokenType.CONTROL if each in SPECIAL else gguf.TokenType.NORMAL for each in VOCABULARY]
-    )
-    writer.add_token_merges(["z z"])
-    writer.add_bos_token_id(0)
-    writer.add_eos_token_id(0)
-    writer.add_add_bos_token(False)
-    writer.add_chat_template(TEMPLATE)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
-    for name, weight in model.state_dict().items():
-        if name.endswith(("q_proj.weight", "k_proj.weight")):  # llama.cpp rotates neighbours, and not halves
-            weight = weight.unflatten(0, (config.num_attention_heads, 2, -1)).transpose(1, 2).flatten(0, 2)
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weight.numpy())
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-
-
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
     folder, model = tmp_path_factory.mktemp("llama"), make_model(vocab_size=len(VOCABULARY))
     core = Tokenizer(models.BPE({token: at for at, token in enumerate(VOCABULARY)}, [("z", "z")]))
     core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     core.add_special_tokens(SPECIAL)
-    PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<eos>", chat_template=TEMPLATE).save_pretrained(folder)
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<eos>", chat_template=TEMPLATE)
+    tokenizer.save_pretrained(folder)
     model.save_pretrained(folder)
-    write_gguf(model, folder / "model.gguf")
+    write_gguf(model, tokenizer, folder / "model.gguf")
     exact = ["--cache-type-k", "f32", "--cache-type-v", "f32", "--flash-attn", "off"]
     with serving(["llama-server", "--model", folder / "model.gguf", "--threads", "1", *exact], folder) as url:
         yield {"model_name_or_path": str(folder), "server_url": url, "output_dir": "out", "server_concurrency": 4}

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from transformers import AutoModelForCausalLM, dynamic_module_utils
 
-from tests.support.commands import serving
+from benchmarks.speed.serving import serving
 from tests.support.data import write_jsonl
 from tests.support.models import save_tiny_model
 from tests.support.sampling import TOKENIZER, assert_fits, next_logits

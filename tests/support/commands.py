@@ -3,16 +3,13 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
-import time
-from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.request import ProxyHandler, build_opener
 
 import yaml
 
+from benchmarks.speed.serving import free_port
 from trl_coverage.cli.main import main
 
 from .data import ROOT
@@ -75,27 +72,3 @@ def on_two_ranks(backend, commands, folder):
         flags = []
     plan.write_text(json.dumps({"backend": backend, "commands": [[*command, *flags] for command in commands]}))
     return python("-m", *launcher, *worker, cwd=folder, DS_ACCELERATOR="cpu", WANDB_DIR=str(folder))
-
-
-@contextmanager
-def serving(command, folder):
-    """Yields the address of a server that listens on this machine alone, once it is ready."""
-    port, log = free_port(), Path(folder, "server.log")
-    url, command = f"http://127.0.0.1:{port}", [*command, "--host", "127.0.0.1", "--port", str(port)]
-    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
-        try:
-            for _ in range(1200):
-                assert process.poll() is None, log.read_text()
-                with suppress(OSError):
-                    build_opener(ProxyHandler({})).open(f"{url}/health").close()
-                    break
-                time.sleep(0.1)
-            yield url
-        finally:
-            process.terminate()
-
-
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]

@@ -13,10 +13,9 @@ import time
 from itertools import count
 from pathlib import Path
 
+from benchmarks.speed.serving import free_port
 from trl_coverage.cli import calibrate, dpo, sft, sweep  # noqa: F401
 from trl_coverage.cli.main import main
-
-from .commands import free_port
 
 # Between two operations on files; in the middle of a write; at any moment; and by a write that fails.
 FAULTS = ("between_writes", "mid_write", "any_moment", "full_disk")

@@ -16,12 +16,34 @@ import torch
 from peft import LoraConfig
 from transformers import PreTrainedModel
 
+from trl_coverage.core.products import quick_products
+
 from .types import Speed
 
 
 class Turn(NamedTuple):
     work: Callable[[], object]
     amount: int  # of real tokens, or of prompts
+
+
+class Result(NamedTuple):
+    """One contender's."""
+
+    amounts: Sequence[int]  # of each turn
+    seconds: Sequence[float]
+    peak_bytes: float
+
+    @property
+    def rate(self) -> float:
+        return sum(self.amounts) / sum(self.seconds)
+
+
+def speed_among(job: str, results: Mapping[str, Result], share_of_peak: float, asides: Collection[str]) -> Speed:
+    """Of `ours`, against the fastest of the others that is not among the `asides`."""
+    peer = max((name for name in results if name not in ("ours", *asides)), key=lambda name: results[name].rate)
+    ratios = {name: each.rate / results[peer].rate for name, each in results.items() if name != peer}
+    memory = results["ours"].peak_bytes / results[peer].peak_bytes
+    return Speed(job, peer, ratios.pop("ours"), memory, share_of_peak, ratios)
 
 
 def lora() -> LoraConfig:
@@ -44,7 +66,7 @@ class Track:
         operations: Callable[[], float],
         asides: Collection[str] = (),
     ) -> Speed:
-        """Between `ours`, `stock`, `asides` and stock's remedies. The first turn of each warms up, and gives memory.
+        """Between `ours`, its peers and `asides`. The first turn of each warms up, and gives memory.
 
         They take turns in rotating order, so that a machine whose speed drifts slows all alike.
         """
@@ -53,20 +75,19 @@ class Track:
         for turn in range(1, len(contenders["ours"])):
             for name in names[turn % len(names) :] + names[: turn % len(names)]:
                 times[name].append(self._seconds(contenders[name][turn].work))
-        rates = {name: sum(turn.amount for turn in contenders[name][1:]) / sum(times[name]) for name in names}
-        ratios, each = {name: rates[name] / rates["stock"] for name in names}, np.divide(times["stock"], times["ours"])
-        remedies = {name: ratios[name] for name in names if name not in ("ours", "stock", *asides)}
-        memory, share = peaks["ours"] / peaks["stock"], operations() / sum(times["ours"]) / self.peak_rate
-        return Speed(
-            job, ratios["ours"], each.min(), each.max(), remedies, memory, share, {n: ratios[n] for n in asides}
-        )
+        results = {
+            name: Result([turn.amount for turn in turns[1:]], times[name], peaks[name])
+            for name, turns in contenders.items()
+        }
+        return speed_among(job, results, operations() / sum(times["ours"]) / self.peak_rate, asides)
 
     @cached_property
     def peak_rate(self) -> float:
         """Floating-point operations a second in a large matrix product."""
         size = 4 * self.model.config.hidden_size
         square = torch.randn(size, size, device=self.model.device, dtype=self.model.dtype)
-        return 2 * size**3 / min(self._seconds(lambda: square @ square) for _ in range(8))
+        with quick_products(self.model.device):
+            return 2 * size**3 / min(self._seconds(lambda: square @ square) for _ in range(24))
 
     def operations(self, nodes: int, attended: int, predictions: int, passes: int) -> float:
         """What a prefix tree needs. Each pass, forward or back to the inputs, costs two operations per weight."""

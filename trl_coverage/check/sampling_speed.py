@@ -45,6 +45,6 @@ def race_sampling(
         return track.operations(sum(lengths) + len(steps), attended, len(prompts) + len(steps), passes=1)
 
     asides = {"ours at its default batch": draw} if track.on_gpu else {}
-    ways: dict[str, Callable[[list[str]], object]] = {"stock": stock, "ours": ours, **asides}
+    ways: dict[str, Callable[[list[str]], object]] = {"`generate`": stock, "ours": ours, **asides}
     contenders = {name: [Turn(partial(way, some), len(some)) for some in turns] for name, way in ways.items()}
     return track.race(job, contenders, lambda: sum(map(operations, turns[1:], drawn[1:])), asides)

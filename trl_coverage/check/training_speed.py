@@ -12,6 +12,7 @@ from transformers import PreTrainedTokenizerBase
 from trl_coverage.compat.trainers import Trainer
 from trl_coverage.compat.types import Call
 from trl_coverage.core.modes import without_cudnn_attention
+from trl_coverage.core.products import onednn_is_faster, quick_products
 from trl_coverage.data.types import Row
 from trl_coverage.objectives.tokens import IGNORED
 from trl_coverage.prefixes.folding import fold
@@ -25,18 +26,17 @@ PACKED_ROW = 256  # tokens
 
 @without_cudnn_attention()  # as a careful user would, where shapes vary
 def race_dpo(track: Track, job: str, rows: list[Row], tokenizer: PreTrainedTokenizerBase, **settings: Any) -> Speed:
+    """In a first epoch, where both sides run the reference."""
     make = partial(_trainer, track, rows, tokenizer)
-    stock = make(STOCK_DPO, **settings)
-    ours, later = (make(OUR_DPO, drift_steps=0, **settings) for _ in range(2))
-    batches, ours.state.num_train_epochs, later.state.num_train_epochs = _first_batches(stock, track.turns), 1, 3
+    stock, ours = make(STOCK_DPO, **settings), make(OUR_DPO, drift_steps=0, **settings)
+    batches, ours.state.num_train_epochs = _first_batches(stock, track.turns), 1
     by_length = _sorted_batches(
         stock, track.turns, lambda row: len(row["prompt_ids"]) + max(len(row["chosen_ids"]), len(row["rejected_ids"]))
     )
-    for batch in batches:  # the first epoch, which leaves the references in memory
-        later.prediction_step(later.model, batch, prediction_loss_only=True)
-    contenders = {"stock": _turns(stock, batches), "ours": _turns(ours, batches), "sorted": _turns(stock, by_length)}
-    contenders[aside := "ours in a later epoch"] = _turns(later, batches)
-    return track.race(job, contenders, partial(_operations, track, batches[1:], passes=3), [aside])
+    peers = {"TRL, sorted": _turns(stock, by_length)}
+    if track.on_gpu:  # on a CPU, padding always costs more than it saves
+        peers["TRL"] = _turns(stock, batches)
+    return _race(track, job, _turns(ours, batches), peers, partial(_operations, track, batches[1:], passes=3))
 
 
 def race_sft(
@@ -53,14 +53,26 @@ def race_sft(
     attention: AbstractContextManager[None] = without_cudnn_attention() if lengths_vary else nullcontext()
     with attention:
         stock, ours = make(STOCK_SFT), make(OUR_SFT, loss_type="c_div", group_by_prompt=group_by_prompt)
-        batches = _first_batches(ours, track.turns)
-        contenders = {"stock": _turns(stock, batches), "ours": _turns(ours, batches)}
+        batches, peers = _first_batches(ours, track.turns), dict[str, list[Turn]]()
         if lengths_vary:
-            per_batch = max(round(contenders["stock"][0].amount / PACKED_ROW), 1)
+            per_batch = max(round(_real_tokens(batches[0]) / PACKED_ROW), 1)
             packing = make(STOCK_SFT, packing=True, max_length=PACKED_ROW, per_device_train_batch_size=per_batch)
-            contenders["sorted"] = _turns(stock, _sorted_batches(stock, track.turns, lambda row: len(row["input_ids"])))
-            contenders["packed"] = _turns(packing, _first_batches(packing, track.turns))
-        return track.race(job, contenders, partial(_operations, track, batches[1:], passes=2))
+            peers["TRL, sorted"] = _turns(stock, _sorted_batches(stock, track.turns, lambda row: len(row["input_ids"])))
+            peers["TRL, packed"] = _turns(packing, _first_batches(packing, track.turns))
+        if track.on_gpu or not lengths_vary:
+            peers["TRL"] = _turns(stock, batches)
+        return _race(track, job, _turns(ours, batches), peers, partial(_operations, track, batches[1:], passes=2))
+
+
+def _race(
+    track: Track, job: str, ours: list[Turn], peers: dict[str, list[Turn]], operations: Callable[[], float]
+) -> Speed:
+    """Where we change the library for matrix products, the first peer also runs with it, to show that part."""
+    asides = {}
+    if not track.on_gpu and onednn_is_faster():
+        name, turns = next(iter(peers.items()))
+        asides[f"{name}, on our products"] = [Turn(quick_products("cpu")(turn.work), turn.amount) for turn in turns]
+    return track.race(job, {"ours": ours, **peers, **asides}, operations, asides)
 
 
 def _trainer(track: Track, rows: list[Row], tokenizer: PreTrainedTokenizerBase, kind: Kind, **settings: Any) -> Trainer:

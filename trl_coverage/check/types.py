@@ -17,37 +17,22 @@ class Finding(NamedTuple):
 
 
 class Speed(NamedTuple):
-    """Rates of work as multiples of stock's, from one run."""
+    """Rates of work as multiples of the best peer's, from one run."""
 
     job: str
+    peer: str  # the best that a careful user can do without us
     ours: float
-    slowest_step: float
-    fastest_step: float
-    remedies: dict[str, float]  # what a careful user can do without us
-    memory: float  # our peak over stock's
+    memory: float  # our peak over the peer's
     share_of_peak: float  # of the rate of a large matrix product
-    asides: dict[str, float]
+    others: dict[str, float]
 
     def cells(self) -> list[str]:
-        return [
-            self.job,
-            f"{self.ours / max([1, *self.remedies.values()]):.2f}",
-            f"{self.ours:.2f} ({self.slowest_step:.2f} to {self.fastest_step:.2f})",
-            f"{self.memory:.2f}",
-            f"{self.share_of_peak:.0%}",
-            "; ".join(f"{name} {rate:.2f}" for name, rate in (self.remedies | self.asides).items()),
-        ]
+        others = "; ".join(f"{name} {rate:.2f}" for name, rate in self.others.items())
+        return [self.job, self.peer, f"{self.ours:.2f}", f"{self.memory:.2f}", f"{self.share_of_peak:.0%}", others]
 
 
 FINDING_HEADER = ["Check", "Error", "Allowed", "Result"]
-SPEED_HEADER = [
-    "Job",
-    "Speed / best stock",
-    "Speed / stock (range)",
-    "Memory / stock",
-    "Share of peak",
-    "Others / stock",
-]
+SPEED_HEADER = ["Job", "Best peer", "Speed / peer", "Memory / peer", "Share of peak", "Others / peer"]
 
 
 def table_row(cells: list[str]) -> str:

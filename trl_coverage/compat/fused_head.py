@@ -37,7 +37,7 @@ def head_tiles_for(device: torch.device, positions: int) -> AbstractContextManag
     """On the CPU, have the head work through the vocabulary in tiles that stay in the processor's cache."""
     if device.type != "cpu":
         return nullcontext()
-    return swapped(trainer_utils, _CHUNKED_LOGPROB_CHUNK_SIZE=min(max(2**20 // positions, 512), 32768))
+    return swapped(trainer_utils, _CHUNKED_LOGPROB_CHUNK_SIZE=min(max(2**18 // positions // 64 * 64, 128), 32768))
 
 
 def with_per_token_values(output: ModelOutput, convert: Callable[[Tensor], Tensor]) -> ModelOutput:

@@ -15,6 +15,7 @@ from trl_coverage.compat.model_internals import attention_of
 from trl_coverage.compat.stock_trainer import wrap_method
 from trl_coverage.compat.trainers import DPOTrainer, SFTTrainer
 from trl_coverage.compat.types import Call
+from trl_coverage.core.products import quick_products
 from trl_coverage.errors import SetupError
 
 from .comparison import disagreement
@@ -38,6 +39,7 @@ def share_prefixes(trainer: trl.SFTTrainer | trl.DPOTrainer) -> None:
     _already_sharing.add(trainer)
     sharing = _Sharing(trainer)
     wrap_method(trainer, "compute_loss", sharing.hooked())
+    wrap_method(trainer, "training_step", quick_products(trainer.args.device))  # for the backward pass
     if isinstance(trainer, DPOTrainer):
         wrap_method(trainer, "compute_ref_log_probs", sharing.for_one_model)
         memory = ReferenceMemory(trainer)
@@ -97,6 +99,7 @@ class _Sharing:
     def hooked(self, only: Module | None = None) -> Iterator[None]:
         with ExitStack() as hooks:
             if not self._is_hooked:
+                hooks.enter_context(quick_products(self.trainer.args.device))
                 for model in self.models(only):
                     hooks.enter_context(on_prefix_trees(model, self.tell))
                 self._is_hooked = True

@@ -22,6 +22,11 @@ Samples = Sequence[Sample]
 ReadSamples = Callable[[Prompt], Samples]
 
 
+class Drawn(NamedTuple):
+    prompt: Prompt
+    samples: Samples
+
+
 @dataclass
 class PromptScores:
     figures: dict[str, float]
@@ -44,6 +49,9 @@ class Scorer(ABC):
     def usable(self, prompts: list[Prompt], most: int | None = None) -> list[Prompt]:
         """At most `most` of the prompts that can be scored. Call this once, before sampling."""
         return at_most(prompts, most)
+
+    def look_ahead(self, drawn: Sequence[Drawn]) -> None:  # noqa: B027
+        """These are scored next. A scorer with a model can have it read them all in one batch."""
 
     @abstractmethod
     def score(self, prompt: Prompt, samples: Samples) -> PromptScores | None:

@@ -7,9 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.preprocessing import normalize
 
+from trl_coverage.core.products import quick_products
 from trl_coverage.errors import SetupError
 
 from .loading import ModelMissing, loading
+from .remembered import Remembered
 from .vocabulary import Vocabulary
 
 DEFAULT_EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -24,7 +26,7 @@ class Embedder:
     def __init__(self, name: str, device: str | None = None) -> None:
         from sentence_transformers import SentenceTransformer  # slow to import, and most jobs never embed
 
-        self.name, self.device = name, device
+        self.name, self.device, self._known = name, device, Remembered[str, NDArray]()
         with loading("embedding", name):
             self._model = SentenceTransformer(name, device=device)
         tokenizer = self._model.tokenizer
@@ -32,11 +34,16 @@ class Embedder:
         self._window = min(self._model.max_seq_length or LONGEST_WINDOW, LONGEST_WINDOW) - SPARE_TOKENS
 
     def __call__(self, texts: Sequence[str]) -> NDArray:
+        return np.array(self._known.of(texts, self._vectors), dtype="float32")
+
+    def _vectors(self, texts: list[str]) -> list[NDArray]:
         parts = {text: self.vocabulary.split(text, self._window) for text in texts}
         distinct = list(dict.fromkeys(part for own in parts.values() for part in own))  # copies get the same vector
-        encoded = self._model.encode(distinct, normalize_embeddings=True, show_progress_bar=False)
+        with quick_products(self._model.device):
+            encoded = self._model.encode(distinct, normalize_embeddings=True, show_progress_bar=False)
         vectors = dict(zip(distinct, encoded, strict=True))
-        return normalize([np.mean([vectors[part] for part in parts[text]], axis=0) for text in texts]).astype("float32")
+        means = normalize([np.mean([vectors[part] for part in parts[text]], axis=0) for text in texts])
+        return [each.astype("float32") for each in means]  # copies, so that one row does not keep its whole batch
 
     def identity(self) -> str:
         """The same for the same weights, under any name and in any folder."""

@@ -8,9 +8,11 @@ from typing import NamedTuple
 import torch
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, PreTrainedModel
 
+from trl_coverage.core.products import quick_products
 from trl_coverage.errors import SetupError
 
 from .loading import loading
+from .remembered import Remembered
 from .vocabulary import Vocabulary
 
 DEFAULT_NLI_MODEL = "cross-encoder/nli-deberta-v3-base"
@@ -57,6 +59,7 @@ class Entailment:
         with loading("NLI", name):
             self._tokenizer = AutoTokenizer.from_pretrained(name, revision=revision)
         self._vocabulary = Vocabulary(self._tokenizer.backend_tokenizer)
+        self._known = Remembered[Pair, Relation]()
 
     def load(self) -> PreTrainedModel:
         return self._model
@@ -106,18 +109,23 @@ class Entailment:
         found = self._classify({pair for pair in readable if self._length(pair) <= self._most_tokens})
         return [found.get(pair, Relation.NEITHER) for pair in pairs]
 
-    @torch.no_grad()
     def _classify(self, pairs: set[Pair]) -> dict[Pair, Relation]:
-        ordered, found = sorted(pairs, key=lambda pair: (len("".join(pair)), pair)), []  # little padding
+        ordered = sorted(pairs, key=lambda pair: (len("".join(pair)), pair))  # little padding
+        return dict(zip(ordered, self._known.of(ordered, self._infer), strict=True))
+
+    @torch.no_grad()
+    def _infer(self, ordered: list[Pair]) -> list[Relation]:
+        found = []
         for start in range(0, len(ordered), BATCH_SIZE):
             granted, following = zip(*ordered[start : start + BATCH_SIZE], strict=True)
             inputs = self._tokenizer([*granted], [*following], padding=True, return_tensors="pt")
-            chances, likeliest = self._model(**inputs.to(self.device)).logits.softmax(dim=1).max(dim=1)
+            with quick_products(self.device):
+                chances, likeliest = self._model(**inputs.to(self.device)).logits.softmax(dim=1).max(dim=1)
             for text, chance, label in zip(following, chances.tolist(), likeliest.tolist(), strict=True):
                 is_unsure = chance < SURE_CONTRADICTION and len(text.split()) >= SENTENCE_WORDS
                 is_doubtful = self._relations[label] is Relation.CONTRADICTS and is_unsure
                 found.append(Relation.NEITHER if is_doubtful else self._relations[label])
-        return dict(zip(ordered, found, strict=True))
+        return found
 
     def _length(self, pair: Pair) -> int:
         return len(self._tokenizer(*pair, verbose=False)["input_ids"])

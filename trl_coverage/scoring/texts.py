@@ -13,12 +13,13 @@ from trl_coverage.core.reasoning import after_reasoning
 from trl_coverage.data.prompts import Prompt, at_most, fingerprint
 from trl_coverage.errors import SetupError
 
-from .base import RULES_VERSION, Meanings, PromptScores, ReadSamples, Samples, Scorer
+from .base import RULES_VERSION, Drawn, Meanings, PromptScores, ReadSamples, Samples, Scorer
 from .embedding import Embedder
 from .neighbours import cluster_memberships, knn_precision_recall, reduce_together
 from .nonsense import Nonsense, Standard
 from .precision_recall import LAMBDAS, pr_curve
 from .references import References
+from .remembered import MOST_REMEMBERED
 
 POOLED_K = 4
 MOST_POOLED_POINTS = 2000
@@ -38,7 +39,6 @@ class TextScorer(Scorer):
         self._vectors: dict[str, NDArray] = {}
         self._references: dict[tuple[str, int], References] = {}
         self._standards: dict[str, Standard] = {}
-        self._drawn: dict[str, tuple[list[str], NDArray]] = {}  # of each prompt's latest samples, for `score_pooled`
         self._single, self._met_unreadable = 0, False
 
     def usable(self, prompts: list[Prompt], most: int | None = None) -> list[Prompt]:
@@ -52,11 +52,12 @@ class TextScorer(Scorer):
         self.settings = [RULES_VERSION, self.embed.identity(), fingerprint(self._texts)]
         return prompts
 
+    def look_ahead(self, drawn: Sequence[Drawn]) -> None:
+        self.embed([_answer(sample.text) for _, samples in drawn for sample in samples])
+
     def score(self, prompt: Prompt, samples: Samples) -> PromptScores:
         texts = [_answer(sample.text) for sample in samples]
         references, drawn = self._references_from(prompt.id, 0), self.embed(texts)
-        if len(self._drawn) < MOST_POOLED_POINTS:
-            self._drawn[prompt.id] = texts[:MOST_POOLED_PER_PROMPT], drawn[:MOST_POOLED_PER_PROMPT].copy()
         # People are scored by holding some references out, and the model on the very same terms.
         held = min(len(self._texts[prompt.id]) // 2, len(samples))
         rest = self._references_from(prompt.id, held)
@@ -72,8 +73,6 @@ class TextScorer(Scorer):
     def score_pooled(self, prompts: Sequence[Prompt], read: ReadSamples) -> dict[str, PromptScores]:
         owners: list[str] = []
         texts, vectors = [], []
-        known = {text: vector for each in self._drawn.values() for text, vector in zip(*each, strict=True)}
-        self._drawn = {}
         for prompt in sorted(prompts, key=lambda prompt: prompt.id):
             samples = read(prompt)
             count = min(len(samples), len(self._texts[prompt.id]), MOST_POOLED_PER_PROMPT)
@@ -84,9 +83,7 @@ class TextScorer(Scorer):
             vectors.append(self._reference_vectors(prompt.id)[:count])
         if len(owners) <= POOLED_K:
             return {}
-        if new := [text for text in texts if text not in known]:
-            known |= zip(new, self.embed(new), strict=True)
-        reference, generated = reduce_together(np.concatenate(vectors), np.stack([known[text] for text in texts]))
+        reference, generated = reduce_together(np.concatenate(vectors), self.embed(texts))
         knn = knn_precision_recall(reference, generated, POOLED_K)
         histograms = cluster_memberships(np.concatenate([reference, generated]))
         points = {
@@ -167,6 +164,9 @@ class TextScorer(Scorer):
     def _decoys(self) -> tuple[NDArray, NDArray]:
         """Some references of each prompt, and the ids of their prompts."""
         share = max(MOST_DECOYS // len(self._texts), 1)
+        self.embed(
+            [text for each in islice(self._texts.values(), MOST_DECOYS) for text in each][:MOST_REMEMBERED]
+        )  # in one batch
         some = {each: self._reference_vectors(each)[:share] for each in islice(self._texts, MOST_DECOYS)}
         return np.repeat(list(some), [len(each) for each in some.values()]), np.concatenate(list(some.values()))
 

@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
@@ -15,9 +16,11 @@ from trl_coverage.scoring.embedding import Embedder
 from trl_coverage.scoring.prompts_alone import PromptsAlone
 from trl_coverage.scoring.table import score_prompts
 from trl_coverage.scoring.variety import judge as judging
+from trl_coverage.scoring.variety.judge import Reply
 from trl_coverage.scoring.variety.keys import VarietyKeys
 from trl_coverage.scoring.variety.meter import load_meter
 from trl_coverage.scoring.variety.reward import RewardModel
+from trl_coverage.scoring.variety.soundness import Asked
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +67,7 @@ def test_a_cut_off_sample_needs_a_whole_sentence_and_a_reference_needs_no_judge(
 @pytest.mark.parametrize("model_type", ["llama", "gpt_neox"])
 def test_packed_answers_have_the_surprisals_of_plain_passes(model_type, monkeypatch):
     monkeypatch.setattr(judging, "quickest_dtype", lambda _: torch.float32)
-    for name, size in {"PIECE": 6, "LEAD_IN": 2, "ROW": 12}.items():
+    for name, size in {"PIECE": 6, "LEAD_IN": 2, "MOST_NODES": 16}.items():
         monkeypatch.setattr(judging, name, size)
     folder, tokenizer = save_tiny_model("judge", model_type=model_type), make_tokenizer()
     model = AutoModelForCausalLM.from_pretrained(folder)
@@ -73,9 +76,10 @@ def test_packed_answers_have_the_surprisals_of_plain_passes(model_type, monkeypa
         ids = torch.tensor(tokenizer(context + answer)["input_ids"])
         return torch.nn.functional.cross_entropy(model(ids[None]).logits[0, :-1], ids[1:], reduction="none").tolist()
 
-    *short, long = judging.Judge(folder, "cpu").surprisals("why?", ["a", "bcd", "ef", "ghijklmno"])
-    for answer, found in zip(["a", "bcd", "ef"], short, strict=True):
-        assert found == pytest.approx(plain("why?", answer)[-len(answer) :], abs=1e-4)
+    replies = [Reply(context, each) for each in ("a", "bcd", "bce", "bc", "ef") for context in ("why?", "who?", "w")]
+    *short, long = judging.Judge(folder, "cpu").surprisals([*replies, Reply("why?", "ghijklmno")])
+    for reply, found in zip(replies, short, strict=True):
+        assert found == pytest.approx(plain(*reply)[-len(reply.answer) :], abs=1e-4)
     assert long == pytest.approx(plain("why?", "ghijkl")[-6:] + plain("why?kl", "mno")[-3:], abs=1e-4)
 
 
@@ -85,13 +89,17 @@ def test_a_reward_is_the_head_s_score_or_the_last_label_s_log_odds(labels, tiny)
     model, tokenizer = AutoModelForSequenceClassification.from_config(config).eval(), make_tokenizer()
     for each in (model, tokenizer):
         each.save_pretrained("reward")
-    expected = []
-    for answer in "abcdef":
+    answers, expected = ["a", "bc", "d", "ef", "ghi", "j"], []
+    for answer in answers:
         turns = [{"role": "user", "content": "why?"}, {"role": "assistant", "content": answer}]
         logits = model(**tokenizer.apply_chat_template(turns, return_tensors="pt")).logits[0]
         expected.append((logits[-1] - logits[0] * (labels - 1)).item())
     threshold = sum(sorted(expected)[2:4]) / 2
-    found = RewardModel("reward", threshold, "cpu")(Prompt("why?", {}, ""), [*"abcdef"])
+    found = np.concatenate(
+        RewardModel("reward", threshold, "cpu")(
+            [Asked(Prompt("why?", {}, ""), each) for each in (answers[:2], answers[2:])]
+        )
+    )
     assert found.tolist() == [each > threshold for each in expected] and found.sum() == 3
     with pytest.raises(SetupError, match="no trained reward head"):
         RewardModel(tiny, 0, "cpu")

@@ -53,7 +53,9 @@ class BatchDecoder:
             logits += [self.first_logits[place][None] for place in begun]
             parents = [distinct[step] for step in steps]
             rows += new
-            self.picker.advance(rows, torch.cat(logits), parents + [begun[place] for place in places])
+            self.picker.advance(
+                rows, torch.cat(logits) if begun else logits[0], parents + [begun[place] for place in places]
+            )
             if ended := [row for row in rows if row.finish_reason]:
                 yield ended
             going_on = [

@@ -8,6 +8,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from trl_coverage.core.models import tokenizer_of
 from trl_coverage.core.modes import in_mode
+from trl_coverage.core.products import quick_products
 from trl_coverage.data.prompts import Prompt
 from trl_coverage.data.types import Content
 from trl_coverage.errors import SetupError, refuse
@@ -64,7 +65,7 @@ class TeacherForcing:
 
         tokens, parts = torch.tensor([*start, *ids], device=self.model.device), []
         step = max(MOST_LOGITS // config.vocab_size, 1)
-        with in_mode(self.model, training=False):
+        with in_mode(self.model, training=False), quick_products(self.model.device):
             for first in range(len(start), len(tokens), step):
                 labels = tokens[first : first + step]
                 inputs = {"input_ids": tokens[None, : first + len(labels) - 1], "use_cache": False}

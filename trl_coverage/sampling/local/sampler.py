@@ -13,6 +13,7 @@ from trl_coverage.compat.model_internals import prompt_token_ids
 from trl_coverage.core.keys import count_problems
 from trl_coverage.core.models import tokenizer_of, underlying
 from trl_coverage.core.modes import in_mode, without_cudnn_attention
+from trl_coverage.core.products import quick_products
 from trl_coverage.core.reasoning import after_reasoning, left_open
 from trl_coverage.core.terminal import warn_once
 from trl_coverage.data.prompts import Prompt
@@ -123,7 +124,7 @@ class LocalSampler:
         batches = decoder.run(rows)
         while True:
             # Never across a yield, after which the caller may not return.
-            with in_mode(model, training=False), without_cudnn_attention():
+            with in_mode(model, training=False), without_cudnn_attention(), quick_products(model.device):
                 batch = next(batches, None)
             if batch is None:
                 return

@@ -1,28 +1,38 @@
 """A fixed language model that reads answers, and says how much each token surprised it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from functools import cache
+from os.path import commonprefix
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.nn.functional import cross_entropy
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from trl_coverage.core.modes import without_cudnn_attention
+from trl_coverage.core.products import quick_products
+from trl_coverage.prefixes.attention import tree_inputs
 from trl_coverage.prefixes.comparison import runs_on_trees
+from trl_coverage.prefixes.tree import build_tree
+from trl_coverage.sampling.local.rows import rows_at_once
 from trl_coverage.scoring.loading import loading, quickest_dtype
 
-# In tokens. A row holds the end of the context, and as many pieces of answers as fit. Together they fit GPT-2.
-CONTEXT, PIECE, LEAD_IN, ROW = 512, 256, 48, 384
-LOGIT_ROWS = 16  # at once, which stay in the processor's cache
+# In tokens. An answer is read in pieces, each after the end of the context and a lead-in. Together they fit GPT-2.
+CONTEXT, PIECE, LEAD_IN = 512, 256, 48
+MOST_NODES, MOST_SCORED = 896, 320  # in one pass
 
 
-@dataclass(frozen=True)
-class _Piece:
-    answer: int
+class Reply(NamedTuple):
+    context: str
+    answer: str  # never empty
+
+
+class _Piece(NamedTuple):
     tokens: list[int]
-    unscored: int  # the first so many only lead in
+    scored: int  # the last so many
+    reply: int
+    first: int  # its place in the answer
 
 
 class Judge:
@@ -30,52 +40,54 @@ class Judge:
         with loading("judge", name):
             self.tokenizer = AutoTokenizer.from_pretrained(name)
             self.model = AutoModelForCausalLM.from_pretrained(name, dtype=quickest_dtype(device)).to(device).eval()
-        self._packs = runs_on_trees(self.model, CONTEXT + ROW)  # a recurrent layer would carry one answer into the next
+        self._shares = runs_on_trees(self.model, MOST_NODES)
 
-    def surprisals(self, context: str, answers: Sequence[str], most_tokens: int | None = None) -> list[NDArray]:
-        """In nats, of each token of each answer, as if it alone followed the context. None may be empty."""
-        start = self.tokenizer(context, verbose=False)["input_ids"][-CONTEXT:]
-        encoded = self.tokenizer([*answers], add_special_tokens=False, verbose=False)["input_ids"] if answers else []
-        parts: list[list[NDArray]] = [[] for _ in answers]
-        for row in _rows([tokens[:most_tokens] for tokens in encoded], ROW * self._packs):
-            for piece, values in zip(row, self._read_row(start, row), strict=True):
-                parts[piece.answer].append(values)
-        return [np.concatenate(own) for own in parts]
+    def surprisals(self, replies: Sequence[Reply], most_tokens: int | None = None) -> list[NDArray]:
+        """In nats, of each token of each answer, as if it alone followed its context."""
+        pieces = sorted(self._pieces(replies, most_tokens))  # neighbours then share the most
+        parts: list[dict[int, NDArray]] = [{} for _ in replies]
+        for some in _passes(pieces) if self._shares else ([each] for each in pieces):
+            for piece, values in zip(some, self._read(some), strict=True):
+                parts[piece.reply][piece.first] = values
+        return [np.concatenate([own[first] for first in sorted(own)]) for own in parts]
+
+    def _pieces(self, replies: Sequence[Reply], most_tokens: int | None) -> Iterator[_Piece]:
+        start_of = cache(lambda context: self.tokenizer(context, verbose=False)["input_ids"][-CONTEXT:])
+        answers = [each.answer for each in replies]
+        encoded = self.tokenizer(answers, add_special_tokens=False, verbose=False)["input_ids"] if answers else []
+        for at, (reply, whole) in enumerate(zip(replies, encoded, strict=True)):
+            tokens = whole[:most_tokens]
+            for first in range(0, len(tokens), PIECE):
+                read = tokens[max(first - LEAD_IN, 0) : first + PIECE]
+                yield _Piece(start_of(reply.context) + read, min(len(tokens) - first, PIECE), at, first)
 
     @torch.no_grad()
     @without_cudnn_attention()
-    def _read_row(self, start: list[int], row: list[_Piece]) -> list[NDArray]:
-        """One pass, in which each piece sees the context and itself. So the context is read once, with no padding."""
-        tokens, owners, positions, reading, labels = [*start], [-1] * len(start), [*range(len(start))], [], []
-        for owner, piece in enumerate(row):
-            before = [len(start) - 1, *range(len(tokens), len(tokens) + len(piece.tokens) - 1)]
-            reading += before[piece.unscored :]
-            labels += piece.tokens[piece.unscored :]
-            tokens += piece.tokens[:-1]
-            owners += [owner] * (len(piece.tokens) - 1)
-            positions += range(len(start), len(start) + len(piece.tokens) - 1)
-        ids, own, places, kept, drawn = (
-            torch.tensor(each, device=self.model.device) for each in (tokens, owners, positions, reading, labels)
-        )
-        sees = ((own[:, None] == own) | (own < 0)).tril()
-        mask = torch.zeros_like(sees, dtype=self.model.dtype).masked_fill(~sees, torch.finfo(self.model.dtype).min)
-        packing = {"attention_mask": mask[None, None], "position_ids": places[None]} if len(row) > 1 else {}
-        output = self.model(ids[None], **packing, logits_to_keep=kept, use_cache=False)
-        parts = zip(output.logits[0].split(LOGIT_ROWS), drawn.split(LOGIT_ROWS), strict=True)
-        values = torch.cat([cross_entropy(logits.float(), own, reduction="none") for logits, own in parts]).cpu()
-        return [part.numpy() for part in values.split([len(each.tokens) - each.unscored for each in row])]
+    def _read(self, pieces: list[_Piece]) -> list[NDArray]:
+        """One pass over a prefix tree, with no padding."""
+        tree, device = build_tree([np.array(each.tokens[:-1]) for each in pieces]), self.model.device
+        before = np.concatenate([path[-each.scored :] for path, each in zip(tree.paths, pieces, strict=True)])
+        labels = [token for each in pieces for token in each.tokens[-each.scored :]]
+        kept, rows = (torch.from_numpy(each).to(device) for each in np.unique(before, return_inverse=True))
+        plain = {"input_ids": torch.from_numpy(tree.tokens).to(device)[None]}
+        inputs = tree_inputs(self.model, tree, device) if len(pieces) > 1 else plain
+        with quick_products(device):
+            logits = self.model(**inputs, logits_to_keep=kept, use_cache=False).logits[0]
+        totals = torch.cat([some.float().logsumexp(dim=1) for some in logits.split(rows_at_once(logits))])
+        values = (totals[rows] - logits[rows, labels].float()).cpu()
+        return [part.numpy() for part in values.split([each.scored for each in pieces])]
 
 
-def _rows(answers: list[list[int]], room: int) -> Iterator[list[_Piece]]:
-    row, size = list[_Piece](), 0
-    for answer, tokens in enumerate(answers):
-        for first in range(0, len(tokens), PIECE):
-            lead_in = min(first, LEAD_IN)
-            piece = _Piece(answer, tokens[first - lead_in : first + PIECE], lead_in)
-            if row and size + len(piece.tokens) > room:
-                yield row
-                row, size = [], 0
-            row.append(piece)
-            size += len(piece.tokens)
-    if row:
-        yield row
+def _passes(pieces: list[_Piece]) -> Iterator[list[_Piece]]:
+    some, nodes, scored = list[_Piece](), 0, 0
+    for piece in pieces:
+        added = len(piece.tokens) - len(commonprefix([some[-1].tokens[:-1], piece.tokens])) if some else 0  # noqa: RUF071
+        if some and nodes + added <= MOST_NODES and scored + min(added, piece.scored) <= MOST_SCORED:
+            some.append(piece)
+            nodes, scored = nodes + added, scored + min(added, piece.scored)
+            continue
+        if some:
+            yield some
+        some, nodes, scored = [piece], len(piece.tokens), piece.scored
+    if some:
+        yield some

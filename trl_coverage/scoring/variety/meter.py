@@ -10,7 +10,7 @@ from pydantic import JsonValue
 
 from trl_coverage.core.reasoning import after_reasoning
 from trl_coverage.data.prompts import Prompt
-from trl_coverage.scoring.base import PromptScores, ReadSamples, Samples, Scorer
+from trl_coverage.scoring.base import Drawn, PromptScores, Samples, Scorer
 from trl_coverage.scoring.embedding import Embedder
 from trl_coverage.scoring.entailment import Entailment, Pair, Relation
 from trl_coverage.scoring.loading import ModelMissing
@@ -22,10 +22,9 @@ from .judge import Judge
 from .keys import VarietyKeys
 from .meanings import Answers, group_by_meaning
 from .reward import RewardModel
-from .soundness import Soundness, is_fragment
+from .soundness import Asked, Soundness, is_fragment
 
 RULES_VERSION = 1
-SAMPLES_AT_ONCE = 4096
 
 
 class VarietyMeter:
@@ -46,7 +45,7 @@ class VarietyMeter:
         else:
             self._embed = Embedder(embedding_model, device).for_references({p.where: [str(p)] for p in prompts})
 
-        self._judge: Callable[[Prompt, Sequence[str]], NDArray] | None = None
+        self._judge: Callable[[Sequence[Asked]], list[NDArray]] | None = None
         self._has_reward, judges = bool(keys.reward_model), ["the verifier"] * self._verifies
         if keys.reward_model:
             self._judge = RewardModel(keys.reward_model, keys.reward_threshold, device)
@@ -61,40 +60,54 @@ class VarietyMeter:
         models = [self._embed.name, keys.meaning_model, keys.reward_model or keys.judge_model]
         self.settings: JsonValue = [RULES_VERSION, *models, keys.reward_threshold]
 
-    def add_to(self, table: Mapping[str, PromptScores], prompts: Sequence[Prompt], read: ReadSamples) -> None:
-        waiting: list[tuple[PromptScores, NDArray, Answers]] = []
-        for prompt in (each for each in prompts if each.id in table):
-            samples = read(prompt)
-            answers = [after_reasoning(sample.text).strip() for sample in samples]
-            sound = self._are_sound(prompt, samples, answers, table[prompt.id].accepted)
-            waiting.append((table[prompt.id], sound, Answers(str(prompt), [*compress(answers, sound)])))
-            if len(waiting) * len(answers) >= SAMPLES_AT_ONCE:
-                self._group(waiting)
-                waiting = []
-        self._group(waiting)
-
-    def _are_sound(self, prompt: Prompt, samples: Samples, answers: list[str], accepted: NDArray | None) -> NDArray:
-        matched = np.zeros(len(answers), dtype=bool) if accepted is None else accepted
-        if self._judge is None:
-            return matched
-        if self._has_reward:
-            return self._judge(prompt, answers) & (matched | (not self._verifies)) & [*map(bool, answers)]
-        if isinstance(self._scorer, TextScorer) and has_one_reference(prompt):
-            matched = np.zeros_like(matched)  # a lone reference's ball holds anything on the topic
-        references = set(map(normalise, prompt.references())) - {""}
-        matched = matched | [normalise(answer) in references for answer in answers]
-        whole = ["" if is_fragment(each, of.was_cut_off) else each for each, of in zip(answers, samples, strict=True)]
-        return matched if matched.all() else matched | self._judge(prompt, whole)
-
-    def _group(self, waiting: list[tuple[PromptScores, NDArray, Answers]]) -> None:
-        grouped = group_by_meaning([answers for *_, answers in waiting], self._embed, self._relate)
-        for (scores, sound, _), classes in zip(waiting, grouped, strict=True):
+    def add_to(self, table: Mapping[str, PromptScores], drawn: Sequence[Drawn]) -> None:
+        """Those of all these prompts go to each model together."""
+        drawn = [each for each in drawn if each.prompt.id in table]
+        asked = [Asked(prompt, [after_reasoning(each.text).strip() for each in samples]) for prompt, samples in drawn]
+        accepted = [table[prompt.id].accepted for prompt, _ in drawn]
+        matched = [
+            np.zeros(len(own.answers), bool) if flags is None else flags
+            for own, flags in zip(asked, accepted, strict=True)
+        ]
+        flags = self._are_sound(drawn, asked, matched)
+        usable = [
+            Answers(str(own.prompt), [*compress(own.answers, sound)]) for own, sound in zip(asked, flags, strict=True)
+        ]
+        grouped = group_by_meaning(usable, self._embed, self._relate)
+        for (prompt, _), sound, classes in zip(drawn, flags, grouped, strict=True):
+            scores = table[prompt.id]
             scores.classes = np.full(len(sound), UNSOUND)
             scores.classes[sound] = classes
             scores.figures |= variety_figures(scores.classes)
 
+    def _are_sound(self, drawn: Sequence[Drawn], asked: list[Asked], matched: list[NDArray]) -> list[NDArray]:
+        if self._judge is None:
+            return matched
+        if self._has_reward:
+            verdicts = zip(self._judge(asked), matched, asked, strict=True)
+            return [good & (own | (not self._verifies)) & [*map(bool, of.answers)] for good, own, of in verdicts]
+        flags = [self._match_references(*each) for each in zip(asked, matched, strict=True)]
+        doubtful = [at for at, own in enumerate(flags) if not own.all()]
+        for at, good in zip(
+            doubtful, self._judge([_whole(asked[at], drawn[at].samples) for at in doubtful]), strict=True
+        ):
+            flags[at] |= good
+        return flags
+
+    def _match_references(self, asked: Asked, accepted: NDArray) -> NDArray:
+        if isinstance(self._scorer, TextScorer) and has_one_reference(asked.prompt):
+            accepted = np.zeros_like(accepted)  # a lone reference's ball holds anything on the topic
+        references = set(map(normalise, asked.prompt.references())) - {""}
+        return accepted | [normalise(answer) in references for answer in asked.answers]
+
     def _relate(self, pairs: Sequence[Pair]) -> list[Relation]:
         return self._inference.relations(pairs) if self._can_infer else [Relation.NEITHER] * len(pairs)
+
+
+def _whole(asked: Asked, samples: Samples) -> Asked:
+    """With nothing in the place of a fragment."""
+    pairs = zip(asked.answers, samples, strict=True)
+    return Asked(asked.prompt, ["" if is_fragment(answer, sample.was_cut_off) else answer for answer, sample in pairs])
 
 
 class Loaded(NamedTuple):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from trl_coverage.data.prompts import Prompt
 from trl_coverage.scoring.nonsense import variety
 from trl_coverage.scoring.normalise import normalise
+from trl_coverage.scoring.remembered import Remembered
 
-from .judge import Judge
+from .judge import Judge, Reply
 from .meanings import Embed
 
 # In nats. Any stretch of an answer may surprise the judge by a fixed amount, for a rare name, and so much a token.
@@ -21,39 +22,51 @@ NO_PROMPT, OPENING, COSINE_WEIGHT = "Answer:", 24, 10.0
 IRRELEVANT, RELEVANT_IN_COMPANY, RELEVANT = 2.5, 3.5, 8.0
 LOOP_WORDS, LEAST_VARIETY = 40, 0.5
 FRAGMENT_WORDS = 40
-REMEMBERED = 2**16
 _ENDING = re.compile(r"[.!?\u3002\n]")
+
+
+class Asked(NamedTuple):
+    prompt: Prompt
+    answers: Sequence[str]
+
+
+class _Case(NamedTuple):
+    question: str
+    context: str
+    answer: str
+
+    def after(self, context: str) -> Reply:
+        return Reply(context, self.answer if self.context[-1].isspace() else f" {self.answer}")
 
 
 class Soundness:
     def __init__(self, judge: Judge, embed: Embed) -> None:
-        self.judge, self.embed = judge, embed
-        self._known = lru_cache(REMEMBERED)(lambda *_: dict[str, float]())  # a cell for each prompt and answer
+        self.judge, self.embed, self._known = judge, embed, Remembered[_Case, float]()
 
-    def __call__(self, prompt: Prompt, answers: Sequence[str]) -> NDArray:
-        """A flag for each. A few words alone say little, so a doubtful answer shares the verdict on its fellows."""
-        cells = {answer: self._known(prompt.id, hash(answer)) for answer in sorted(set(answers))}
-        if new := [answer for answer, cell in cells.items() if not cell]:
-            for answer, relevance in zip(new, self._relevances(prompt, new), strict=True):
-                cells[answer]["relevance"] = relevance
-        return are_relevant(np.array([cells[answer]["relevance"] for answer in answers]))
+    def __call__(self, asked: Sequence[Asked]) -> list[NDArray]:
+        """A flag for each answer. A few words alone say little, so a doubtful one shares the verdict on its fellows."""
+        cases = [_Case(_last_words(prompt), _context(prompt), each) for prompt, answers in asked for each in answers]
+        relevances = iter(self._known.of(cases, self._relevances))
+        return [are_relevant(np.fromiter(relevances, float, len(answers))) for _, answers in asked]
 
-    def _relevances(self, prompt: Prompt, answers: list[str]) -> list[float]:
+    def _relevances(self, cases: list[_Case]) -> list[float]:
         """NaN for junk."""
-        asked, context = _last_words(prompt), _context(prompt)
-        worded = [each for each in answers if not is_degenerate(each, asked)]
-        space = "" if context[-1].isspace() else " "
-        read = zip(worded, self.judge.surprisals(context, [space + each for each in worded]), strict=True)
-        fluent = {answer: surprisal[:OPENING] for answer, surprisal in read if is_fluent(surprisal)}
+        worded = [each for each in cases if not is_degenerate(each.answer, each.question)]
+        read = zip(worded, self.judge.surprisals([each.after(each.context) for each in worded]), strict=True)
+        fluent = {case: surprisal[:OPENING] for case, surprisal in read if is_fluent(surprisal)}
         if not fluent:
-            return [np.nan] * len(answers)
-        unprompted = self.judge.surprisals(NO_PROMPT, [space + each for each in fluent], OPENING)
-        question, *vectors = self.embed([asked, *fluent])
+            return [np.nan] * len(cases)
+        unprompted = self.judge.surprisals([each.after(NO_PROMPT) for each in fluent], OPENING)
+        questions, answers = (
+            self.embed([each.question for each in fluent]),
+            self.embed([each.answer for each in fluent]),
+        )
+        cosines = (questions * answers).sum(axis=1)
         found = {
-            answer: float((without - prompted).sum() / np.sqrt(len(prompted)) + COSINE_WEIGHT * question @ vector)
-            for (answer, prompted), without, vector in zip(fluent.items(), unprompted, vectors, strict=True)
+            case: float((without - prompted).sum() / np.sqrt(len(prompted)) + COSINE_WEIGHT * cosine)
+            for (case, prompted), without, cosine in zip(fluent.items(), unprompted, cosines, strict=True)
         }
-        return [found.get(answer, np.nan) for answer in answers]
+        return [found.get(case, np.nan) for case in cases]
 
 
 def are_relevant(relevances: NDArray) -> NDArray:
