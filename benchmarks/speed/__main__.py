@@ -15,7 +15,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data")
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=JOBS)
-    parser.add_argument("--steps", type=int, default=3, help="timed steps of each training job")
+    parser.add_argument("--steps", type=int, default=3, help="timed steps of a large training job")
     parser.add_argument("--smallest", action="store_true", help="only check that the jobs run")
     options = parser.parse_args()
     os.environ["WANDB_MODE"] = "offline"

@@ -4,6 +4,7 @@ import ctypes
 import json
 import random
 import sys
+from copy import copy
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,8 +26,11 @@ class Bench(NamedTuple):
         lines = Path(self.data, f"{name}.jsonl").read_text("utf-8").splitlines()
         return [json.loads(line) for line in random.Random(19).sample(lines, len(lines))[:most]]
 
-    def sizes(self, *full):
-        return (2,) if self.smallest else full
+    def sizes(self, small, large):
+        """Each with its track. Short steps vary more, so twice as many are timed."""
+        longer = copy(self.track)
+        longer.turns *= 2
+        return [(2, self.track)] if self.smallest else [(small, longer), (large, self.track)]
 
 
 def tokenizer(chat=False):

@@ -33,7 +33,7 @@ RUNS = {
     },
     "scale": {"--smallest": "| questions to calibrate |"},
     "speed": {
-        "data --smallest --jobs dpo sft unshared sampling": "| Nothing to share, 1 x 64 tokens |",
+        "data --smallest --jobs dpo sft unshared sampling": "| Nothing to share, 2 x 32 tokens |",
         "data --smallest --jobs commands": "| `export` of an adapter |",
     },
     "variety": {"data variety --smallest --workers 1": "E2E: a prompt's"},

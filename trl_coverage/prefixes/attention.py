@@ -24,7 +24,7 @@ from .tiles import TiledAttention, after_prefix, dense_mask, tiles_of
 from .tree import Tree
 
 # Nodes in one tile. A GPU does a tree of this size in one masked call sooner than it is told how to do less.
-MOST_MERGED_ON_CPU, MOST_MERGED_ON_GPU = 192, 2048
+MOST_MERGED_ON_CPU, MOST_MERGED_ON_GPU = 64, 2048
 
 Attend = Callable[..., Tensor]  # as `scaled_dot_product_attention`, less its mask, on [1, heads, N, D]
 
