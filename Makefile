@@ -4,7 +4,7 @@ BIN := .venv/bin
 export WANDB_MODE := offline
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs reference
 
 demo: .venv/.installed
 	$(BIN)/trl-coverage demo --overwrite_output_dir
@@ -17,6 +17,13 @@ lint: .venv/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# The manual, as a site in site/.
+docs: reference
+	$(BIN)/mkdocs build --strict
+
+reference: .venv/.installed
+	$(BIN)/python tools/reference.py
 
 # torch goes first: DeepSpeed's build looks for it.
 .venv/.installed: pyproject.toml constraints.txt

@@ -11,6 +11,7 @@ from itertools import chain
 from pathlib import Path
 
 import torch
+from tqdm import tqdm
 
 from trl_coverage.core.storage import write_whole
 from trl_coverage.data.types import Row
@@ -35,7 +36,7 @@ def check(device: str, folder: Path) -> Path:
     path, lines, failed = folder / f"{re.sub(r'[^a-z0-9]+', '-', machine.lower())}.md", list[str](), 0
 
     def say(line: str) -> None:
-        print(line, flush=True)
+        tqdm.write(line)
         lines.append(line)
         write_whole(path, "\n".join(lines) + "\n")  # so that a crash leaves what came before it
 
@@ -51,7 +52,7 @@ def check(device: str, folder: Path) -> Path:
         f"\nA random Llama of {model.num_parameters():,} parameters. A large matrix product runs at "
         f"{track.peak_rate / 1e12:.3g} TFLOP/s.\n\n{table_head(SPEED_HEADER)}"
     )
-    for job, race in _races(track):
+    for job, race in tqdm([*_races(track)], "Timing", leave=False, unit=" jobs"):
         try:
             say(table_row(race(track, job).cells()))
         except torch.OutOfMemoryError:

@@ -1,13 +1,14 @@
-"""Check this machine's gradients and samples against the CPU's, and time us against stock TRL."""
+"""`trl-coverage check`."""
 
-import argparse
 from pathlib import Path
 
 from trl_coverage.errors import SetupError
 
+from .help import parser_for
+
 
 def run(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog="trl-coverage check", description=__doc__)
+    parser = parser_for("check")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="`cpu` only shows that it runs.")
     parser.add_argument("--output_dir", type=Path, default=Path("runs/check"), help="Default: %(default)s")
     options = parser.parse_args(argv)
@@ -21,4 +22,4 @@ def run(argv: list[str]) -> None:
             "Choose one with CUDA_VISIBLE_DEVICES." if cards else "To try the command without one, add `--device cpu`."
         )
         raise SetupError(f"The check needs one GPU, and torch sees {cards}. {advice}")
-    print(f"Wrote {check(options.device, options.output_dir)}")
+    print(f"Wrote {check(options.device, options.output_dir)}. To train a first model, see: trl-coverage sft --help")

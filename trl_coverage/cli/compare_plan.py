@@ -1,6 +1,5 @@
 """From one recipe and its flags to each run of a comparison, and the search that follows it."""
 
-import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import product
@@ -10,7 +9,7 @@ from trl_coverage.data.files import first_row, read_rows
 from trl_coverage.data.names import find_column
 from trl_coverage.errors import SetupError, refuse
 from trl_coverage.objectives.sft import OBJECTIVES
-from trl_coverage.studies.compare.collecting import Trial
+from trl_coverage.studies.compare.collecting import Trial, trial_in
 from trl_coverage.studies.sweep.config import SweepConfig
 
 from . import dpo, sft
@@ -64,8 +63,7 @@ def plan(keys: Keys, flags: list[str], vary: str | None, seeds: int, folder: Pat
 
     runs, first_seed = [], given[variation.variants[0].name]["seed"]
     for seed, variant in product(range(first_seed, first_seed + seeds), variation.variants):
-        place = folder / re.sub(r"[^\w.+=-]+", "_", f"{variation.key}={variant.name}") / f"seed-{seed}"
-        trial, its_keys = Trial(seed, place / "run", place / "sweep"), own | variant.keys
+        trial, its_keys = trial_in(folder, variation.key, variant.name, seed), own | variant.keys
         saving = {} if {*its_keys, *by_name} & set(_CHECKPOINTS) else _CHECKPOINTS
         its_flags = [*own_flags, *_flags_of(variant, trial, given[variant.name])]
         recipe = read_training_recipe(job, its_flags, saving | its_keys)

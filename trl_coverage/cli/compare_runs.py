@@ -22,6 +22,7 @@ from trl_coverage.errors import SetupError, refuse
 from trl_coverage.report.to_folder import refuse_report_clashes
 from trl_coverage.studies.compare.collecting import Trial, collect
 from trl_coverage.studies.compare.result import COMPARISON_FILE
+from trl_coverage.studies.origin import Origin
 from trl_coverage.studies.output import refuse_other_runs, replacing_result
 from trl_coverage.studies.setup import join_ranks, read_prompts
 from trl_coverage.studies.sweep.config import DEFAULT_NUM_SAMPLES
@@ -31,7 +32,7 @@ from trl_coverage.studies.sweep.scoring import scorer_for
 
 from .compare_inputs import TrialInputs, begin, changes, trial_inputs, variant_inputs
 from .compare_plan import HELD_OUT, Plan, PlannedRun
-from .report import present
+from .presenting import present
 from .run_folder import RUN_FILE
 from .training import train_as
 
@@ -58,7 +59,12 @@ def carry_out(plan: Plan, folder: Path, dry_run: bool) -> None:
         on_first_rank(lambda: _save(plan, trials, output))
         if ranks.is_main_process:
             config = {**first.values, "vary": plan.key, "variants": [*trials], "seeds": len(plan.runs) // len(trials)}
-            present([folder], folder, for_wandb=config if "wandb" in first["report_to"] else None)
+            present(
+                [folder],
+                folder,
+                "each run, comparison.json",
+                for_wandb=config if "wandb" in first["report_to"] else None,
+            )
     PartialState().destroy_process_group()
 
 
@@ -79,8 +85,13 @@ def _is_finished(run: PlannedRun) -> bool:
 
 
 def _save(plan: Plan, trials: Mapping[str, list[Trial]], output: OutputFolder) -> None:
-    overwrite = plan.runs[0].recipe["overwrite_output_dir"]
-    with replacing_result(output, overwrite, COMPARISON_FILE, collect(plan.key, trials)):
+    recipe = plan.runs[0].recipe
+    with replacing_result(
+        output,
+        recipe["overwrite_output_dir"],
+        COMPARISON_FILE,
+        collect(plan.key, trials, Origin.of_keys(recipe.values)),
+    ):
         pass
 
 

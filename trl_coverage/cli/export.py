@@ -1,11 +1,12 @@
-"""Write the model that a sweep recommends, or a run's own, as a folder that transformers loads and vLLM serves."""
+"""`trl-coverage export`."""
 
-import argparse
 from pathlib import Path
+
+from .help import parser_for
 
 
 def run(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog="trl-coverage export", description=__doc__)
+    parser = parser_for("export", "Plain transformers loads the folder.")
     parser.add_argument("source", metavar="SWEEP_OR_RUN", help="The `output_dir` of a sweep or of a trainer.")
     parser.add_argument("--output_dir", type=lambda text: Path(text).expanduser(), required=True)
     parser.add_argument(

@@ -24,7 +24,7 @@ _NAMES: dict[object, str] = {bool: "true or false", int: "a whole number", float
 
 def convert(value: JsonValue, annotation: object, choices: Collection[object] = ()) -> object:
     """`value` as `annotation`. The ValueError's text continues a sentence that starts with the key."""
-    options = list(get_args(annotation)) if get_origin(annotation) in (Union, UnionType) else [annotation]
+    options = _options(annotation)
     if NoneType in options:
         options.remove(NoneType)
         if value is None or value == "null" or (value in ("none", "None") and str not in options):
@@ -50,6 +50,16 @@ def convert(value: JsonValue, annotation: object, choices: Collection[object] = 
         if choices and isinstance(item, str) and item not in choices:
             raise ValueError(f"must be one of {', '.join(names)}; got {item!r}.{did_you_mean(item, names)}")
     return converted
+
+
+def described(annotation: object) -> str:
+    """What a key of this type takes, in words."""
+    kinds = (str if get_origin(each) is Literal else each for each in _options(annotation) if each is not NoneType)
+    return " or ".join(dict.fromkeys("a list" if get_origin(each) is list else _describe(each) for each in kinds))
+
+
+def _options(annotation: object) -> list[object]:
+    return list(get_args(annotation)) if get_origin(annotation) in (Union, UnionType) else [annotation]
 
 
 def _reader(kind: object) -> Any:

@@ -10,30 +10,31 @@ from trl_coverage.core.terminal import printable
 from trl_coverage.core.versions import import_ours
 from trl_coverage.errors import Interrupted, SetupError, TrainingError, is_disk_full
 
-COMMANDS = {
-    "sft": "Fine-tune with a coverage objective",
-    "dpo": "Train on preferences with Cal-DPO, and watch for reward drift",
-    "sweep": "Measure precision and recall over temperatures, or search for a cure",
-    "export": "Write a sweep's recommended model, or a run's own, merged and ready to serve",
-    "compare": "Train a recipe's variants over several seeds, and say which is better",
-    "calibrate": "Fit the temperature at which a model's confidence in its answers can be trusted",
-    "report": "Compare sweeps, calibrations and training runs, in the terminal and as a page",
-    "demo": "Train, sweep and compare three objectives on a small built-in task",
-    "check": "Check a GPU's gradients, samples and speed, with no download",
-    "recipes": "List the bundled recipes and launch configs, or copy them out",
-}
+from .catalogue import keys_named, refuse_unknown
+from .commands import COMMANDS
+from .help import HELP_FLAGS, recipe_help
 
 
 def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    parser = argparse.ArgumentParser(prog="trl-coverage", description="Train language models for coverage, with TRL.")
-    commands = parser.add_subparsers(dest="command", required=True)
-    for name, purpose in COMMANDS.items():
-        commands.add_parser(name, help=purpose)
-    command = parser.parse_args(argv[:1]).command
+    parser = argparse.ArgumentParser(
+        prog="trl-coverage",
+        description="See, prevent and cure the loss of variety that fine-tuning causes.",
+        epilog="`trl-coverage COMMAND --help` gives a command's main keys and an example.",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, each in COMMANDS.items():
+        commands.add_parser(name, help=each.purpose)
+    command, words = parser.parse_args(argv[:1] or ["--help"]).command, argv[1:]
+    takes_recipe = bool(COMMANDS[command].main_keys)
+    if takes_recipe and (not words or set(HELP_FLAGS) & set(words)):
+        print(recipe_help(command, words))
+        parser.exit(0 if words else 2)
     try:
         with raising_on_signals():
-            import_ours(f".{command}", __package__).run(argv[1:])
+            if takes_recipe:
+                refuse_unknown(keys_named(words), command, [command])
+            import_ours(f".{command}", __package__).run(words)
     except Interrupted as stop:
         if stop.checkpoint is None:  # else the trainer has said it
             print(f"trl-coverage {command}: {stop} What was finished is intact.", file=sys.stderr)

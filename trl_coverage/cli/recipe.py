@@ -2,9 +2,8 @@
 
 import argparse
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields, make_dataclass
-from functools import cached_property
 from inspect import signature
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar, get_args, get_type_hints
@@ -12,7 +11,6 @@ from typing import Any, NoReturn, TypeVar, get_args, get_type_hints
 from pydantic import JsonValue
 from trl import TrlParser
 
-from trl_coverage.core.keys import own_fields
 from trl_coverage.errors import SetupError
 
 from .field_types import convert
@@ -60,28 +58,18 @@ class Recipe:
 class _Parser(TrlParser):
     """Flags stay the text that was typed, so that they take the same checks as the recipe's values."""
 
-    def __init__(self, command: str, kinds: Sequence[type], types: Mapping[str, object], for_help: bool) -> None:
-        self.types, self.for_help = types, for_help
-        self.ours = {"h", *(name for kind in kinds for name in own_fields(kind))}
+    def __init__(self, kinds: Sequence[type], types: Mapping[str, object]) -> None:
+        self.types = types
         first = argparse.ArgumentParser(add_help=False)
-        first.add_argument("--config", help="A YAML recipe. Every option here is also a key of it; flags win.")
-        usage = "%(prog)s --config RECIPE [--any_key value ...]"
-        super().__init__(
-            [*map(_for_flags, kinds)], prog=f"trl-coverage {command}", usage=usage, parents=[first], allow_abbrev=False
-        )
-
-    @cached_property
-    def add_stock_argument(self) -> Callable[..., argparse.Action]:
-        return self.add_argument_group("options of TRL and transformers").add_argument
+        first.add_argument("--config")
+        super().__init__([*map(_for_flags, kinds)], parents=[first], allow_abbrev=False, add_help=False)
 
     def add_argument(self, *names: str, **options: Any) -> argparse.Action:
         key = options.get("dest", names[0].lstrip("-"))
         if bool in get_args(self.types.get(key)) and not {"nargs", "action"} & set(options):
             options |= {"nargs": "?", "const": True}  # TRL's parser wants a value after `--bf16`
-        if not self.for_help:
-            options = {name: each for name, each in options.items() if name not in ("type", "choices")}
-            options["default"] = argparse.SUPPRESS
-        return (super().add_argument if key in self.ours else self.add_stock_argument)(*names, **options)
+        options = {name: each for name, each in options.items() if name not in ("type", "choices")}
+        return super().add_argument(*names, **options | {"default": argparse.SUPPRESS})
 
     def error(self, message: str) -> NoReturn:
         raise SetupError(message)  # argparse would print two hundred options first
@@ -109,8 +97,7 @@ def parse_recipe(
         name: each.default if each.default_factory is MISSING else each.default_factory()
         for name, each in by_name.items()
     }
-    parser = _Parser(command, kinds, types, for_help=bool({"-h", "--help"} & set(argv)))
-    namespace, stray = parser.parse_known_args(["--help"] if parser.for_help else argv)
+    namespace, stray = _Parser(kinds, types).parse_known_args(argv)
     flags = {key: _as_in_a_recipe(key, typed) for key, typed in vars(namespace).items() if key != "config"}
     from_file = read_recipe(Path(namespace.config).expanduser()) if namespace.config is not None else dict(keys or {})
 

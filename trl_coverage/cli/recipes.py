@@ -1,10 +1,11 @@
 """`trl-coverage recipes`."""
 
-import argparse
 import shutil
 from pathlib import Path
 
 from trl_coverage.errors import as_setup_error, refuse
+
+from .help import parser_for
 
 FOLDERS = ("recipes", "accelerate_configs")
 
@@ -16,7 +17,7 @@ def bundled_root() -> Path:
 
 
 def run(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog="trl-coverage recipes", description="List the bundled recipes.")
+    parser = parser_for("recipes")
     parser.add_argument("--copy", metavar="DIR", type=Path, help="Copy the recipes and launch configs into DIR.")
     target, root = parser.parse_args(argv).copy, bundled_root()
     if target is None:

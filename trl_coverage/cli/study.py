@@ -12,8 +12,8 @@ from trl_coverage.studies.config import StudyConfig
 from trl_coverage.studies.output import study_files
 from trl_coverage.studies.setup import join_ranks
 
+from .presenting import present
 from .recipe import parse_recipe
-from .report import present
 
 Config = TypeVar("Config", bound=StudyConfig)
 
@@ -26,13 +26,13 @@ def read_study_recipe(command: str, kind: type[Config], argv: list[str]) -> Conf
     return config
 
 
-def run_study(config: Config, pictures: Sequence[str], study: Callable[[Config], str | None]) -> None:
-    """On every rank. `study` returns the advice that ends the report, or None on a rank that has no result."""
+def run_study(config: Config, pictures: Sequence[str], study: Callable[[Config], object], wrote: str) -> None:
+    """On every rank. `study` returns None on a rank that has no result."""
     join_ranks()
     with held_by_first_rank(study_files(config).locked()):
         on_first_rank(lambda: refuse_report_clashes(config.folder, pictures))
-        if (advice := study(config)) is not None:
+        if study(config) is not None:
             present(
-                [config.folder], config.folder, advice, for_wandb=vars(config) if config.report_to == "wandb" else None
+                [config.folder], config.folder, wrote, for_wandb=vars(config) if config.report_to == "wandb" else None
             )
     PartialState().destroy_process_group()

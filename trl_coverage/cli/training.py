@@ -19,6 +19,7 @@ from trl_coverage.core.signals import deferring_signals
 from trl_coverage.core.start_model import RECIPE_NAME
 from trl_coverage.data.columns import ColumnSpec
 from trl_coverage.errors import SetupError, as_setup_error, refuse
+from trl_coverage.report.steps import held_out_file, steps_in_words, sweep_step
 from trl_coverage.report.wandb_place import WandbPlace
 from trl_coverage.report.wandb_runs import recording
 from trl_coverage.training.callbacks.coverage_meter import CoverageMeter
@@ -52,17 +53,17 @@ class Job(Generic[Config]):
     trainer: Callable[[Recipe, Config, HeldOut], Callable[..., OurTrainer]]  # still lacks the keywords that both take
 
 
-def _kinds(job: Job[Config]) -> tuple[type, ...]:
+def kinds_of(job: Job[Config]) -> tuple[type, ...]:
     return job.arguments, OutputArguments, job.config, ScriptArguments, ModelConfig, DatasetMixtureConfig
 
 
 def keys_of(job: Job[Config]) -> set[str]:
-    return {each.name for kind in _kinds(job) for each in fields(kind)}
+    return {each.name for kind in kinds_of(job) for each in fields(kind)}
 
 
 def read_training_recipe(job: Job[Config], argv: Sequence[str], keys: Mapping[str, JsonValue] | None = None) -> Recipe:
     """Parse and check all that needs neither the model nor the data."""
-    recipe = parse_recipe(job.command, _kinds(job), list(argv), keys)
+    recipe = parse_recipe(job.command, kinds_of(job), list(argv), keys)
     values = recipe.values
     recipe.let_flag_replace(SOURCES)
     for holder, name in [(values.get("model_init_kwargs"), "token"), (values, "hub_token")]:
@@ -81,7 +82,10 @@ def read_training_recipe(job: Job[Config], argv: Sequence[str], keys: Mapping[st
 
 
 def train(job: Job[Config], argv: Sequence[str]) -> None:
-    train_as(job, read_training_recipe(job, argv)).end()
+    recipe = read_training_recipe(job, argv)
+    trainer = train_as(job, recipe)
+    trainer.accelerator.print(steps_in_words([sweep_step(output_of(recipe).path, held_out_file(recipe.values))]))
+    trainer.end()
 
 
 def checked_args(job: Job[Config], recipe: Recipe) -> Config:

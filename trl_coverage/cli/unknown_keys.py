@@ -21,6 +21,14 @@ _RETIRED = {
     "logging_dir": "set TENSORBOARD_LOGGING_DIR under `env`",
     "save_safetensors": "remove it, since weights are always saved that way",
 }
+_ELSEWHERE = {  # as other tools call them
+    "lr": "learning_rate",
+    "epochs": "num_train_epochs",
+    "batch_size": "per_device_train_batch_size",
+    "model": "model_name_or_path",
+    "output": "output_dir",
+    "lora": "use_peft",
+}
 _ACCELERATE = (
     *("accelerate_config", "config_file", "num_processes", "num_machines", "machine_rank", "main_process_ip"),
     *("main_process_port", "mixed_precision", "distributed_type", "deepspeed_config", "compute_environment"),
@@ -39,4 +47,4 @@ def explain(key: str, known: Iterable[str], command: str) -> str:
         return f"`{key}` belongs to the launcher. Run: {launch}"
     if key in _TORCHRUN:
         return f"`{key}` belongs to the launcher. Run: torchrun --{key} VALUE {job}"
-    return f"`{key}` is not a key of `{command}`.{did_you_mean(key, known)}"
+    return f"`{key}` is not a key of `{command}`.{did_you_mean(_ELSEWHERE.get(key, key), known)}"

@@ -13,6 +13,7 @@ from trl_coverage.core.output_folder import OutputFolder
 from trl_coverage.core.run_files import MODEL_FILES
 from trl_coverage.core.signals import never_deferring
 from trl_coverage.errors import SetupError
+from trl_coverage.report.steps import Step
 from trl_coverage.report.to_folder import refuse_report_clashes, write_report
 from trl_coverage.report.to_terminal import print_report
 from trl_coverage.studies.compare.report import build_report
@@ -70,7 +71,10 @@ def _demonstrate(output: OutputFolder, seed: int, size: Size) -> None:
     )
 
     def train(model: PreTrainedModel | str, name: str, steps: int, **settings: Any) -> str:
-        print(f"\nTraining {name} for {steps} steps", flush=True)
+        print(
+            f"\nModel {1 + ['start', *BRANCHES].index(name)} of {1 + len(BRANCHES)}: {name}, for {steps} steps",
+            flush=True,
+        )
         saved = str(folder / "models" / name)
         args = CoverageSFTConfig(
             output_dir=saved,
@@ -110,7 +114,10 @@ def _demonstrate(output: OutputFolder, seed: int, size: Size) -> None:
         run_sweep(sweep)
 
     report = build_report(read_runs([folder / "sweeps" / name for name in BRANCHES]))
-    page = write_report(report, folder)
-    print_report(report)
-    print(f"Recall ceiling: {sweep.recall_ceiling:.1%}, from drawing evenly among the equations seen in training.")
-    print(f"Report: {page}")
+    report.notes.append(
+        f"Recall ceiling: {sweep.recall_ceiling:.1%}, from drawing evenly among the equations seen in training."
+    )
+    report.next_steps = [
+        Step("To start the walk-through, on a real model", "trl-coverage sft --config recipes/tutorial/sft.yaml")
+    ]
+    print_report(report, write_report(report, folder), "the models, their sweeps")

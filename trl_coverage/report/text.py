@@ -24,3 +24,8 @@ def label(name: str) -> str:
     for part, shown in _LABELS.items():
         name = name.replace(part, shown)
     return name
+
+
+def shortened(text: str, most: int) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= most else f"{text[: most - 1]}…"

@@ -1,6 +1,7 @@
 """A report as files: `results.json`, the figures and a self-contained page."""
 
 import base64
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,11 +16,13 @@ from .types import Report
 
 RESULTS_FILE = RecordFile("results.json", Format("trl_coverage.report", 1), Record)
 PAGE_FILE = "report.html"
+FIGURE_KINDS = ("png", "svg")
 
 
 def refuse_report_clashes(folder: Path, pictures: Sequence[str]) -> None:
     """Before the work whose report may have these pictures."""
-    OutputFolder(folder, "report").refuse_clashes(RESULTS_FILE.name, PAGE_FILE, *(f"{name}.png" for name in pictures))
+    figures = (f"{name}.{kind}" for name in pictures for kind in FIGURE_KINDS)
+    OutputFolder(folder, "report").refuse_clashes(RESULTS_FILE.name, PAGE_FILE, *figures)
 
 
 @as_setup_error()
@@ -27,8 +30,11 @@ def write_report(report: Report, folder: Path) -> Path:
     """Returns the path of the page."""
     templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     templates.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    templates.tests["figure"] = re.compile(r"[-+\d.]+ \[[-+\d.]+, [-+\d.]+\]").fullmatch
     page = templates.get_template("report.html").render(report=report)
-    files: dict[str, str | bytes] = {f"{picture.name}.png": picture.png for picture in report.pictures}
+    files: dict[str, str | bytes] = {
+        f"{each.name}.{kind}": getattr(each, kind) for each in report.pictures for kind in FIGURE_KINDS
+    }
     files |= {RESULTS_FILE.name: RESULTS_FILE.text(report.results), PAGE_FILE: page}
 
     output = OutputFolder(folder, "report")

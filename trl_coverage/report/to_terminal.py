@@ -1,19 +1,27 @@
 """A report in the terminal."""
 
+from pathlib import Path
+
 from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
 from trl_coverage.core.terminal import printable
 
+from .steps import steps_in_words
 from .types import Report, Section, Table
 
 PRINTED_EXCERPTS = 3
 
 
-def print_report(report: Report) -> None:
+def print_report(report: Report, page: Path, wrote: str = "") -> None:
+    """The conclusions come first, and again last, where a terminal leaves its reader."""
     console = Console(markup=False, emoji=False, highlight=False)
     console.width = console.width if console.is_terminal else 160
+    _print_conclusions(console, report)
+    for source in report.sources:
+        facts = "; ".join(f"{name}: {fact}" for name, fact in source.facts.items())
+        console.print(printable(f"{source.run} comes from {facts}"), style="dim")
     for section in report.opening:
         _print_section(console, section)
     if len(report.details) == 1:
@@ -26,12 +34,19 @@ def print_report(report: Report) -> None:
         _print_section(console, section)
     for note in report.notes:
         console.print(f"Note: {printable(note)}")
+    _print_conclusions(console, report)
+    written = f"Wrote to {page.parent}: {wrote + ', ' * bool(wrote)}the report and its figures.\nReport: {page}"
+    console.print(f"\n{printable(written)}", soft_wrap=True)
+    if report.next_steps:
+        console.print(f"\n{steps_in_words(report.next_steps)}", soft_wrap=True)
+
+
+def _print_conclusions(console: Console, report: Report) -> None:
+    console.print(printable("\n".join(["", *report.conclusions])), style="bold", soft_wrap=True)
 
 
 def _print_section(console: Console, section: Section) -> None:
     console.print(f"\n{printable(section.title)}", style="bold underline")
-    if section.headline:
-        console.print(printable(section.headline), style="bold", soft_wrap=True)
     console.print(printable("\n".join(section.findings)))
     for table in section.tables:
         _print_table(console, table)

@@ -20,6 +20,7 @@ def log_report(report: Report, folder: Path, place: WandbPlace, config: Mapping[
         run.config.update(without_tokens(public_settings(json.loads(json.dumps(config, default=str)))))
         run.summary.update(report.headline_figures)
         tables = {table.title: table for table in (*report.summary.tables, report.data) if table}
+        tables["Conclusions"] = Table("Conclusions", ["conclusion"], [[each] for each in report.conclusions])
         for section in report.sections:
             parts = [
                 Table("Findings", ["finding"], [[each] for each in (section.headline, *section.findings) if each]),

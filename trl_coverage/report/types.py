@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from trl_coverage.core.records import Record
 
+from .steps import Step
+
 
 @dataclass
 class Table:
@@ -42,6 +44,7 @@ class Picture(NamedTuple):
     name: str
     caption: str
     png: bytes
+    svg: bytes
 
 
 class Excerpt(NamedTuple):
@@ -68,12 +71,22 @@ class Section:
     excerpts_title: str = ""
     code: dict[str, str] = field(default_factory=dict)  # by title; this and the samples are for the page only
     samples: list[SampleList] = field(default_factory=list)
-    headline: str = ""  # the report opens with it, and then with this section
+    headline: str = ""  # one of the report's conclusions, and this section comes first after them
+
+
+class Source(NamedTuple):
+    """What a run came from."""
+
+    run: str
+    facts: dict[str, str]
 
 
 @dataclass
 class Report:
     runs: list[str]
+    conclusions: list[str]
+    next_steps: list[Step]
+    sources: list[Source]
     method: str
     summary: Section
     notes: list[str]

@@ -39,7 +39,7 @@ class Request:
 
 @dataclass(frozen=True, kw_only=True)
 class Sample:
-    """One from a server or a file has only some of these."""
+    """One continuation of a prompt. One from a server or a file has only some of these fields."""
 
     prompt_index: int = 0  # as in its request
     temperature: float

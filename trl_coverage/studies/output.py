@@ -59,4 +59,4 @@ def replacing_result(
 
 def _differs(earlier: dict, now: dict) -> bool:
     """A field that an earlier release did not write is no difference."""
-    return any(value != now.get(name) for name, value in earlier.items() if name != "notes")
+    return any(value != now.get(name) for name, value in earlier.items() if name not in ("notes", "origin"))

@@ -28,6 +28,8 @@ from .rules import Candidate, rescaled
 
 
 class Answer(NamedTuple):
+    """What a calibrated model says to one question."""
+
     answer: str | None  # None where the model abstains
     confidence: float
     alternatives: list[tuple[str, float]]  # the other meanings, best first; on abstaining, the withheld one too

@@ -17,6 +17,8 @@ from .temperature import LOSSES
 
 @dataclass(kw_only=True)
 class CalibrationConfig(StudyConfig):
+    """What `calibrate` is to do. See docs/calibration.md."""
+
     output_dir: str = key("runs/calibration", "Where the calibration, its samples and its report go.")
     max_new_tokens: int | None = key(None, "The most tokens per answer. By default, enough for every right one.")
     stop: list[str] | None = key(None, "Strings that end an answer. By default a line break; in a flag, that is \\n.")

@@ -7,6 +7,7 @@ from trl_coverage.core.records import Record, RecordFile
 from trl_coverage.core.storage import Format
 from trl_coverage.sampling.params import SamplingParams
 from trl_coverage.sampling.types import ModelIdentity
+from trl_coverage.studies.origin import Origin
 
 from .prompting import Prompting
 from .rules import Rule
@@ -94,6 +95,7 @@ class CalibrationStudy(Record):
     abstention: Abstention | None
     answers: list[GradedAnswer]
     notes: list[str]
+    origin: Origin | None = None
 
 
 class NliModel(Record):

@@ -12,6 +12,7 @@ from trl_coverage.sampling.index import SampleIndex
 from trl_coverage.sampling.saved_model import SavedModel, SavedModelSampler
 from trl_coverage.sampling.store import Provenance, SampleStore
 from trl_coverage.studies.memo import Memo
+from trl_coverage.studies.origin import Origin
 from trl_coverage.studies.output import replacing_result, study_files, study_folder
 from trl_coverage.studies.setup import join_ranks
 
@@ -37,6 +38,7 @@ def calibrate(config: CalibrationConfig) -> dict[str, JsonValue] | None:
 
 
 def _calibrate(config: CalibrationConfig, ranks: PartialState) -> CalibrationStudy | None:
+    origin = Origin.of_study(config)
     with ranks.main_process_first():
         model = SavedModel(config.model_name_or_path or "", config, ranks)
         (config, splits), judge = read_questions(config, model), Judge(config, ranks.device)
@@ -66,6 +68,7 @@ def _calibrate(config: CalibrationConfig, ranks: PartialState) -> CalibrationStu
 
     findings = Findings(config, splits, fits, loss, validation, test)
     study, saved = findings.study(judge.notes()), findings.saved
+    study.origin = origin
     nli = config.clustering == "entailment" and judge.nli_version
     calibration = Calibration(
         tau=saved.tau,

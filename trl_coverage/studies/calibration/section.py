@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from trl_coverage.core.intervals import Estimate
-from trl_coverage.report.plotting import COLOURS, picture
+from trl_coverage.report.plotting import COLOURS, WIDTH, Style, panels, picture, with_legend
 from trl_coverage.report.text import percent
 from trl_coverage.report.types import Excerpt, Section, Table
 
@@ -36,7 +36,10 @@ def calibration_section(study: CalibrationStudy) -> Section:
         for each in wrong[:SHOWN_ERRORS]
     ]
     tables = [*_methods(study), _fits(study), *_measures(study)]
-    return Section("calibration", list(_findings(study)), tables, pictures, errors, "The most confident errors")
+    accuracy, ece = (_percent(study.methods[0].figures[name]) for name in ("accuracy", "ece"))
+    headline = f"At τ = {study.tau:g}, accuracy is {accuracy}, and the confidence is off by {ece} points (ECE)."
+    findings = [*_findings(study)]
+    return Section("calibration", findings, tables, pictures, errors, "The most confident errors", headline=headline)
 
 
 def _percent(estimate: Estimate | None, sign: str = "") -> str:
@@ -128,8 +131,8 @@ def _measures(study: CalibrationStudy) -> Iterator[Table]:
 
 
 def _reliability(study: CalibrationStudy) -> Figure:
-    methods, figure = study.methods, Figure(figsize=(11, 2.75))
-    for axes, method, colour in zip(figure.subplots(1, len(methods), sharey=True), methods, COLOURS[1:], strict=False):
+    figure, every = panels(len(study.methods), across=3, height=2.5)
+    for axes, method, colour in zip(every, study.methods, COLOURS[1:], strict=False):
         bins = method.reliability
         stated, counts = np.transpose([(each.confidence, each.count) for each in bins])
         value, low, high = np.transpose([astuple(each.accuracy) for each in bins])
@@ -137,19 +140,19 @@ def _reliability(study: CalibrationStudy) -> Figure:
         axes.plot([0, 1], [0, 1], color=COLOURS[0], linestyle="--", linewidth=1)
         axes.vlines(stated, low, high, color=colour, alpha=0.35)
         axes.plot(stated, value, "o", color=colour, clip_on=False)
-        axes.set(xlim=(0, 1), ylim=(0, 1), xticks=[0, 0.5, 1], xlabel="Confidence", aspect="equal")
+        axes.set(xlim=(0, 1), ylim=(0, 1), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1], xlabel="Confidence", aspect="equal")
         axes.set_title(f"{method.name}\nECE {_percent(method.figures['ece']).split()[0]}", fontsize=10)
-    figure.axes[0].set_ylabel("Accuracy")
+    figure.supylabel("Accuracy", fontsize="medium")
     return figure
 
 
 def _risk_coverage(study: CalibrationStudy) -> Figure:
-    figure = Figure(figsize=(6.4, 3.8))
-    axes = figure.subplots()
+    figure = Figure(figsize=(WIDTH, 3.6))
+    axes, lines = figure.subplots(), list[tuple[str, Style]]()
     for method, colour in zip(study.methods, COLOURS[1:], strict=False):
         coverage, risk = 100 * np.array([method.risk_coverage.coverage, method.risk_coverage.error_rate])
-        style = ("o" if len(risk) < 30 else "") + (":" if "isotonic" in method.name else "-")
-        axes.plot(coverage, risk, style, color=colour, label=method.name, markersize=3)
+        style: Style = {"color": colour, "linestyle": ":" if "isotonic" in method.name else "-", "markersize": 3}
+        axes.plot(coverage, risk, marker="o" if len(risk) < 30 else "", **style)
+        lines.append((method.name, style))
     axes.set(xlabel="Questions answered (%)", ylabel="Wrong among the answered (%)", xlim=(0, 101), ylim=(0, None))
-    axes.legend()
-    return figure
+    return with_legend(figure, lines)

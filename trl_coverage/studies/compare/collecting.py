@@ -1,5 +1,6 @@
 """A comparison, from the runs and the searches that it has made."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trl_coverage.errors import SetupError
+from trl_coverage.studies.origin import Origin
 from trl_coverage.studies.sweep.analyses.frontier.analysis import FrontierAnalysis
 from trl_coverage.studies.sweep.analyses.frontier.matching import up_to_peak
 from trl_coverage.studies.sweep.analyses.frontier.result import Frontier
@@ -35,13 +37,18 @@ class Trial(NamedTuple):
     sweep: Path
 
 
+def trial_in(folder: Path, key: str, variant: str, seed: int) -> Trial:
+    place = folder / re.sub(r"[^\w.+=-]+", "_", f"{key}={variant}") / f"seed-{seed}"
+    return Trial(seed, place / "run", place / "sweep")
+
+
 class _Read(NamedTuple):
     trial: Trial
     sweep: SweepResult
     frontier: Frontier
 
 
-def collect(key: str, trials: Mapping[str, Sequence[Trial]]) -> Comparison:
+def collect(key: str, trials: Mapping[str, Sequence[Trial]], origin: Origin) -> Comparison:
     """The first variant is the one to beat."""
     read = {name: [*map(_read, own)] for name, own in trials.items()}
     first, *others = every = [each for own in read.values() for each in own]
@@ -63,6 +70,7 @@ def collect(key: str, trials: Mapping[str, Sequence[Trial]]) -> Comparison:
         each.difference = each.difference and each.difference.times(scale)
     return Comparison(
         key=key,
+        origin=origin,
         verdicts=verdicts,
         by_variety=first.frontier.by_variety,
         unit=first.frontier.unit,

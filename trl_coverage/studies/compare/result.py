@@ -5,6 +5,7 @@ from typing import Literal
 from trl_coverage.core.intervals import Estimate
 from trl_coverage.core.records import Record, RecordFile
 from trl_coverage.core.storage import Format
+from trl_coverage.studies.origin import Origin
 from trl_coverage.studies.sweep.settings import Settings
 
 Verdict = Literal["better", "worse", "cannot tell"]
@@ -44,6 +45,7 @@ class Comparison(Record):
     variants: list[VariantResult]
     differences: list[Difference]
     notes: list[str]
+    origin: Origin | None = None
 
 
 COMPARISON_FILE = RecordFile("comparison.json", Format("trl_coverage.comparison", 1), Comparison)

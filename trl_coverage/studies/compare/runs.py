@@ -4,9 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import yaml
+
+from trl_coverage.core.run_files import RECORD_NAME
+from trl_coverage.core.start_model import RECIPE_NAME
+from trl_coverage.core.storage import read_json
 from trl_coverage.core.terminal import printable
 from trl_coverage.errors import SetupError
+from trl_coverage.report.steps import held_out_file
 from trl_coverage.studies.calibration.result import STUDY_FILE, CalibrationStudy
+from trl_coverage.studies.origin import PACKAGES, Origin
 from trl_coverage.studies.sweep.types import SWEEP_FILE, SweepResult
 
 from .result import COMPARISON_FILE, Comparison
@@ -16,10 +23,13 @@ from .training import History
 @dataclass(frozen=True)
 class Run:
     name: str
+    folder: Path
     sweep: SweepResult | None
     calibration: CalibrationStudy | None
     history: History
     comparison: Comparison | None = None
+    origin: Origin | None = None
+    held_out: str | list[str] | None = None  # of a training run
 
 
 def read_runs(folders: Sequence[Path]) -> list[Run]:
@@ -36,11 +46,17 @@ def _read_run(folder: Path) -> Run:
     sweep, calibration = SWEEP_FILE.read(folder / SWEEP_FILE.name), STUDY_FILE.read(folder / STUDY_FILE.name)
     history, study = History.read(folder), sweep or calibration
     if comparison := COMPARISON_FILE.read(folder / COMPARISON_FILE.name):
-        return Run(printable(folder.resolve().name), None, None, history, comparison)
+        return Run(printable(folder.resolve().name), folder, None, None, history, comparison, comparison.origin)
     if not (study or history.drift_sets() or history.coverage_sets() or history.variety_sets()):
         raise SetupError(
             f"{folder} has nothing to report: no finished sweep ({SWEEP_FILE.name}) or calibration "
             f"({STUDY_FILE.name}), and no trainer_state.json with drift or recall. For a trained model, run "
             "`trl-coverage sweep` first."
         )
-    return Run(printable(study.name if study else folder.resolve().name), sweep, calibration, history)
+    if study:
+        origin = study.origin or Origin.of_keys({"model_name_or_path": study.source}, versions={})
+        return Run(printable(study.name), folder, sweep, calibration, history, origin=origin)
+    recipe = yaml.safe_load(path.read_bytes()) if (path := folder / RECIPE_NAME).is_file() else {}
+    packages = (read_json(folder / RECORD_NAME) or {}).get("packages", {})
+    origin = Origin.of_keys(recipe, {name: packages[name] for name in PACKAGES if name in packages})
+    return Run(printable(folder.resolve().name), folder, None, None, history, None, origin, held_out_file(recipe))

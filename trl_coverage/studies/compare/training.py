@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from trl_coverage.core.storage import read_json
 from trl_coverage.core.terminal import printable
+from trl_coverage.report import plotting
 from trl_coverage.report.plotting import MARKERS, Style, picture, with_legend
 from trl_coverage.report.text import label
 from trl_coverage.report.types import Section, Table
@@ -103,9 +104,9 @@ def training_summary(runs: Sequence[Curves]) -> Section:
     return summary
 
 
-def _against_steps(sets: Sequence[Curves], panels: Mapping[str, str]) -> Figure:
-    figure = Figure(figsize=(3.1 * len(panels), 3.2))
-    for axes, (key, title) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
+def _against_steps(sets: Sequence[Curves], titles: Mapping[str, str]) -> Figure:
+    figure, every = plotting.panels(len(titles))
+    for axes, (key, title) in zip(every, titles.items(), strict=True):
         axes.axhline(0, color="black", linewidth=0.6)
         for each in sets:
             axes.plot(*zip(*each.series(key).items(), strict=True), **each.style)

@@ -10,6 +10,7 @@ from trl_coverage.core.output_folder import OutputFolder
 from trl_coverage.core.run_files import MODEL_FILES
 from trl_coverage.core.terminal import printable
 from trl_coverage.errors import SetupError
+from trl_coverage.report.steps import Step, steps_in_words, sweep_step
 from trl_coverage.report.text import figure
 from trl_coverage.sampling.saved_model import LoadingKeys
 from trl_coverage.studies.sweep.analyses.frontier.analysis import FrontierAnalysis
@@ -63,7 +64,10 @@ def export(options: ExportOptions) -> None:
     if swept and (source.model.run.keys.load_in_4bit or dtype not in (exact, torch.float32)):
         _measure_again(swept, options, dtype)
     elif not swept:
-        print(f"To choose how to sample from it, run: trl-coverage sweep --model_name_or_path {folder} --eval_file ...")
+        print(steps_in_words([sweep_step(folder, None)]))
+    if swept:
+        code = f"transformers.pipeline('text-generation', {str(folder)!r})"
+        print(steps_in_words([Step("To sample from it with the recommended settings, in Python", code)]))
 
 
 def _refuse_touching(sources: list[Path], folder: Path) -> None:

@@ -31,6 +31,8 @@ _FOR_SAMPLING += ("baseline_model", "search", *_FOR_VARIANTS)
 
 @dataclass(kw_only=True)
 class SweepConfig(SearchKeys, StudyConfig, VarietyKeys):  # type: ignore[misc]  # the cuts may be lists here
+    """What `run_sweep` is to do. See docs/sweeps.md."""
+
     output_dir: str = key("runs/sweep", "Where the samples, results and report go.")
     model_name_or_path: str | None = key(None, "A model or an adapter. With `server_url`, the name it is served as.")
     samples_file: Files = key(None, "Score these samples, made elsewhere, instead of sampling from a model.")

@@ -10,6 +10,7 @@ from trl_coverage.errors import refuse
 from trl_coverage.sampling.index import SampleIndex
 from trl_coverage.sampling.statistics import NO_STATISTICS
 from trl_coverage.scoring.variety.meter import load_meter
+from trl_coverage.studies.origin import Origin
 from trl_coverage.studies.output import replacing_result, study_files, study_folder
 from trl_coverage.studies.setup import join_ranks
 
@@ -34,6 +35,7 @@ COMPANIONS = (SERVING_FILE, RECOMMENDED_FILE.name)
 def run_sweep(config: SweepConfig, analyses: Sequence[Analysis] = ANALYSES) -> dict | None:
     """Writes `sweep.json` and returns its contents, on the first rank. The others only sample. See docs/sweeps.md."""
     refuse(config.problems())
+    origin = Origin.of_study(config)  # before a source fills in any key
     ranks, features = join_ranks(), [FEATURES_FILE] * bool(config.samples_file and config.model_name_or_path)
     with (
         study_folder(config, SWEEP_FILE.name, *COMPANIONS, *features),
@@ -76,7 +78,9 @@ def run_sweep(config: SweepConfig, analyses: Sequence[Analysis] = ANALYSES) -> d
             sweep = replace(sweep, search=found)
         if not ranks.is_main_process:
             return None
-        return _save(sweep, _analyse(sweep, analyses), [*notes, *source.notes], winner, models).as_json()
+        return _save(
+            sweep, _analyse(sweep, analyses) | {"origin": origin}, [*notes, *source.notes], winner, models
+        ).as_json()
 
 
 def _analyse(sweep: Sweep, analyses: Sequence[Analysis]) -> dict:

@@ -1,6 +1,7 @@
 """How a sweep is scored, if it can be."""
 
 from functools import partial
+from itertools import product
 
 from tqdm import tqdm
 
@@ -35,13 +36,16 @@ def scorer_for(config: SweepConfig, prompts: list[Prompt]) -> Scorer:
 
 def score_samples(scorer: Scorer, variety: VarietyMeter | None, design: Design, samples: Samples) -> Scores:
     splits = [ScoredSplit(split.prompts, split.blocks, []) for split in (design.selection, design.test)]
-    for t in tqdm(samples.temperatures, desc="Scoring"):
-        for split in splits:
-            reads = (partial(samples.of, temperature=t, block=block, size=design.budget) for block in split.blocks)
-            tables = [score_prompts(scorer, split.prompts, read, variety, samples.are_independent) for read in reads]
-            split.scores.append(
-                tables if samples.are_independent else [_of_whole_sets(each, design.budget) for each in tables]
-            )
+    total = len(samples.temperatures) * design.budget * sum(len(each.prompts) * len(each.blocks) for each in splits)
+    with tqdm(total=total, desc="Scoring", unit=" samples") as progress:
+        for t, split in product(samples.temperatures, splits):
+            tables = []
+            for block in split.blocks:
+                read = partial(samples.of, temperature=t, block=block, size=design.budget)
+                table = score_prompts(scorer, split.prompts, read, variety, samples.are_independent)
+                tables.append(table if samples.are_independent else _of_whole_sets(table, design.budget))
+                progress.update(len(split.prompts) * design.budget)
+            split.scores.append(tables)
     selection, test = scored_alike(splits)
     left_out = len(
         {p.id for split in splits for p in split.prompts} - {p.id for p in (*selection.prompts, *test.prompts)}

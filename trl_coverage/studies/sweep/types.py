@@ -15,6 +15,7 @@ from trl_coverage.sampling.store import Provenance
 from trl_coverage.sampling.types import Sample
 from trl_coverage.scoring.base import PromptScores, Scorer
 from trl_coverage.scoring.variety.meter import VarietyMeter
+from trl_coverage.studies.origin import Origin
 
 from .config import SweepConfig
 from .design import Design
@@ -116,6 +117,7 @@ class SweepResult(Record):
     recommended_settings: Settings | None = None
     vllm: str | None
     notes: list[str]
+    origin: Origin | None = None
 
 
 SWEEP_FILE = RecordFile("sweep.json", Format("trl_coverage.sweep", 1), SweepResult)

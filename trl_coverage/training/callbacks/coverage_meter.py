@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from accelerate.utils import broadcast_object_list
+from tqdm import tqdm
 
 from trl_coverage.compat.sharding import model_for_sampling, must_sample_in_step
 from trl_coverage.compat.trainers import Trainer
@@ -124,7 +125,10 @@ class SetMeter:
             batch_size = trainer.args.per_device_eval_batch_size * min(self.num_samples, 8)
             share = Share(replica, replicas, self.num_samples)
             sampler = LocalSampler(model, trainer.processing_class, batch_size, self.statistics, share, in_step=in_step)
-            mine = [sample for batch in sampler.draw(self.requests) for sample in batch]
+            drawn = (sample for batch in sampler.draw(self.requests) for sample in batch)
+            quiet = trainer.args.disable_tqdm or not trainer.is_world_process_zero()
+            total = len(self.requests) * self.num_samples // replicas
+            mine = [*tqdm(drawn, "Sampling", total, leave=False, disable=quiet, unit=" samples")]
         everyone = [sample for share in from_every_replica(trainer, mine)[:replicas] for sample in share]
         samples = defaultdict(list)
         for sample in sorted(everyone, key=lambda sample: sample.sample_index):

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from trl_coverage.core.intervals import Estimate
-from trl_coverage.report.plotting import COLOURS, picture
+from trl_coverage.report.plotting import COLOURS, panels, picture
 from trl_coverage.report.text import interval, percent
 from trl_coverage.report.types import Section, Table
 
@@ -38,14 +38,16 @@ def budget_section(study: ByBudget) -> Section:
     else:
         findings.append(study.turn.unavailable)
     caption = (
-        "Left: pass@k on the test split, less the best at the same k. Right: the temperature chosen "
+        "Above: pass@k on the test split, less the best at the same k. Below: the temperature chosen "
         "on the selection split, in a band of those that cannot be told apart from it."
     )
     pictures = [picture("budget", caption, lambda: _heat_map(study))]
     if conditions.response:
         caption = "How fast the log of a task's success chance rises with temperature, with 95% intervals."
         pictures.append(picture("response", caption, lambda: _response_figure(conditions)))
-    return Section("best temperature by budget", findings, [each for each in tables if each.rows], pictures)
+    choices = ", ".join(f"T = {row.temperature:g} at k = {row.k}" for row in _rows(study))
+    shown, headline = [each for each in tables if each.rows], f"For pass@k, use {choices}."
+    return Section("best temperature by budget", findings, shown, pictures, headline=headline)
 
 
 def _rows(study: ByBudget) -> list[Best]:
@@ -146,12 +148,11 @@ def _turn(turn: Turn) -> Table:
 
 
 def _heat_map(study: ByBudget) -> Figure:
-    figure, grid = Figure(figsize=(9, 3.6)), np.array(study.temperatures)
-    heat, best = figure.subplots(1, 2)
+    (figure, (heat, best)), grid = panels(2, across=1), np.array(study.temperatures)
     values = 100 * np.array(study.pass_at_k.value)
     edges = np.arange(values.shape[1] + 1) + 0.5
     mesh = heat.pcolormesh(edges, np.arange(len(grid) + 1) - 0.5, values - values.max(axis=0), cmap="Blues", vmax=0)
-    figure.colorbar(mesh, label="pass@k below the best (points)")
+    figure.colorbar(mesh, label="Points below the best")
     heat.set_yticks(range(len(grid)), [f"{t:g}" for t in grid])
     heat.grid(False)
     low, chosen, high = np.array([[row.tied[0], row.temperature, row.tied[-1]] for row in study.best]).T
@@ -169,13 +170,13 @@ def _heat_map(study: ByBudget) -> Figure:
 def _response_figure(conditions: Conditions) -> Figure:
     grid = sorted({each.temperature for each in conditions.response})
     shown = [grid[at] for at in np.linspace(0, len(grid) - 1, min(len(grid), MOST_RESPONSE_PANELS)).round().astype(int)]
-    figure = Figure(figsize=(max(2.25 * len(shown), 4.5), 2.8))
-    panels = figure.subplots(1, len(shown), sharey=True, squeeze=False)[0]
-    for axes, t in zip(panels, shown, strict=True):
+    figure, every = panels(len(shown))
+    for axes, t in zip(every, shown, strict=True):
+        axes.sharey(every[0])
         own = [each for each in conditions.response if each.temperature == t]
         middles, values = [np.mean(each.band) for each in own], [each.value for each in own]
         axes.axhline(0, color="black", linewidth=0.6)
         axes.errorbar(middles, values, [each.high - each.value for each in own], marker="o", color=COLOURS[1])
         axes.set(xlim=(0, 1), xlabel="Success chance", title=f"T = {t:g}")
-    panels[0].set_ylabel("Response, m")
+    figure.supylabel("Response, m", fontsize="medium")
     return figure

@@ -43,7 +43,7 @@ def every_figure(sweeps: Sequence[Named]) -> Table | None:
 
 def _recommendations(sweeps: Sequence[Named]) -> Table:
     rows, axes = [], sweeps[0].frontier.axes
-    for name, frontier, _ in sweeps:
+    for name, frontier, *_ in sweeps:
         point, floor = frontier.headline, f"{100 * frontier.min_precision:g}" if frontier.min_precision else "none"
         figures = [figure(each, point.figures[each] if point else None) for each in axes]
         rows.append([name, floor, point.label if point else "none", *figures])

@@ -1,6 +1,6 @@
 """The figures that compare sweeps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple
 from typing import NamedTuple
 
@@ -8,19 +8,22 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from trl_coverage.report.plotting import Style, picture, with_legend
+from trl_coverage.core.intervals import Estimate
+from trl_coverage.report.plotting import WIDTH, Style, panels, picture, with_legend
 from trl_coverage.report.types import Picture
 
 from .result import Curve, Frontier
 
 _TITLES = {"precision": "Precision (%)", "recall": "Recall (%)", "sound": "Sound (%)", "distinct": "Different answers"}
-_TITLES["cut_off"] = "Cut off by the length limit (%)"
+_TITLES["cut_off"] = "Cut off (%)"
+_STAR: Style = {"marker": "*", "markersize": 14, "linestyle": "none", "color": "#4D4D4D"}
 
 
 class Named(NamedTuple):
     name: str
     frontier: Frontier
     style: Style
+    cure: Mapping[str, Estimate] | None = None  # the figures of a search's winner
 
 
 def frontier_pictures(sweeps: Sequence[Named]) -> Iterator[Picture]:
@@ -29,25 +32,33 @@ def frontier_pictures(sweeps: Sequence[Named]) -> Iterator[Picture]:
     if known := [each for each in sweeps if each.frontier.knows_temperature]:
         caption = "The same figures against temperature, with 95% bands."
         yield picture("temperature", caption, lambda: _against_temperature(known))
-    curves = [(name, point.curve, style) for name, each, style in sweeps if (point := each.headline) and point.curve]
+    curves = [(name, point.curve, style) for name, each, style, _ in sweeps if (point := each.headline) and point.curve]
     if curves:
         caption = "Precision-recall curves at the recommended temperature, with pointwise 95% bands."
         yield picture("curves", f"{caption} For reference texts they are pooled over prompts.", lambda: _curves(curves))
 
 
 def _bounds(sweep: Frontier, name: str) -> NDArray:
-    """[3, T] value, low and high, in percent where it is a share."""
-    return (1 if name == "distinct" else 100) * np.transpose([astuple(point.figures[name]) for point in sweep.points])
+    return _scaled(name, [point.figures[name] for point in sweep.points])
+
+
+def _scaled(name: str, estimates: Sequence[Estimate]) -> NDArray:
+    """[3, estimates] value, low and high, in percent where it is a share."""
+    return (1 if name == "distinct" else 100) * np.transpose([*map(astuple, estimates)])
 
 
 def _frontier(sweeps: Sequence[Named]) -> Figure:
-    figure = Figure(figsize=(6.4, 4.4))
+    figure = Figure(figsize=(WIDTH, 4.1))
     axes, first = figure.subplots(), sweeps[0].frontier
-    for _, sweep, style in sweeps:
+    for _, sweep, style, cure in sweeps:
         x, y = _bounds(sweep, first.axes.recall), _bounds(sweep, first.axes.precision)
         xerr, yerr = abs(x[1:] - x[0]), abs(y[1:] - y[0])
         axes.errorbar(x[0], y[0], xerr=xerr, yerr=yerr, fmt="none", alpha=0.3, ecolor=style["color"])
         axes.plot(x[0], y[0], **style)
+        if cure:
+            across, up = (_scaled(name, [cure[name]]) for name in reversed(first.axes))
+            bars = {"xerr": abs(across[1:] - across[0]), "yerr": abs(up[1:] - up[0]), "elinewidth": 0.6}
+            axes.errorbar(across[0], up[0], **bars, **_STAR | {"color": style["color"]})
         for point, place in zip(sweep.points, zip(x[0], y[0], strict=True), strict=True):
             if point is sweep.recommended:
                 axes.plot(*place, "o", markersize=11, markerfacecolor="none", markeredgecolor=style["color"])
@@ -66,25 +77,25 @@ def _frontier(sweeps: Sequence[Named]) -> Figure:
     axes.set(xlabel=wide.format(first.budget), ylabel=_TITLES[first.axes.precision])
     axes.margins(x=0.08, y=0.08)
     rings = [f" (ring: T = {ring.label})" if (ring := each.frontier.recommended) else "" for each in sweeps]
-    return with_legend(figure, [(each.name + end, each.style) for each, end in zip(sweeps, rings, strict=True)])
+    lines = [(each.name + end, each.style) for each, end in zip(sweeps, rings, strict=True)]
+    return with_legend(figure, lines + [("what the search recommends", _STAR)] * any(each.cure for each in sweeps))
 
 
 def _against_temperature(sweeps: Sequence[Named]) -> Figure:
-    panels = {name: _TITLES[name] for name in (*sweeps[0].frontier.axes, "cut_off")}
     known = [point.figures for each in sweeps for point in each.frontier.points]
-    panels = {name: title for name, title in panels.items() if all(name in figures for figures in known)}
-    figure = Figure(figsize=(3.1 * len(panels), 3.2))
-    for axes, (name, title) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
-        for _, sweep, style in sweeps:
-            grid, (value, low, high) = [point.temperature for point in sweep.points], _bounds(sweep, name)
+    shown = [name for name in (*sweeps[0].frontier.axes, "cut_off") if all(name in figures for figures in known)]
+    figure, every = panels(len(shown))
+    for axes, name in zip(every, shown, strict=True):
+        for _, sweep, style, _ in sweeps:
+            grid, (value, low, high) = np.array([point.temperature for point in sweep.points]), _bounds(sweep, name)
             axes.plot(grid, value, **style)
             axes.fill_between(grid, low, high, color=style["color"], alpha=0.15, linewidth=0)
-        axes.set(xlabel="Temperature", ylabel=title)
+        axes.set(xlabel="Temperature", ylabel=_TITLES[name])
     return with_legend(figure, [(each.name, each.style) for each in sweeps])
 
 
 def _curves(curves: Sequence[tuple[str, Curve, Style]]) -> Figure:
-    figure = Figure(figsize=(4.6, 4.4))
+    figure = Figure(figsize=(WIDTH, 4.1))
     axes = figure.subplots()
     for _, curve, style in curves:
         precision, recall, low, high = 100 * np.array([curve.precision, curve.recall, curve.low, curve.high])

@@ -5,7 +5,7 @@ from dataclasses import astuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from trl_coverage.report.plotting import COLOURS, picture
+from trl_coverage.report.plotting import COLOURS, panels, picture
 from trl_coverage.report.text import interval, label, percent
 from trl_coverage.report.types import Excerpt, Section, Table
 from trl_coverage.sampling.reshape import AGGREGATES, BASELINES, FEATURES, SIGNAL
@@ -70,13 +70,13 @@ def _ratings(ratings: Ratings) -> list[Table]:
 
 
 def _figure(study: Incoherence) -> Figure:
-    panels = {
+    shown = {
         "leakage": ("Leakage (%)", 100),
         SIGNAL: ("Mean p10 width (tokens)", 1),
         "flagged": ("Responses flagged (%)", 100),
     }
-    figure = Figure(figsize=(9.3, 3.1))
-    for axes, (name, (title, scale)) in zip(figure.subplots(1, 3), panels.items(), strict=True):
+    figure, every = panels(len(shown))
+    for axes, (name, (title, scale)) in zip(every, shown.items(), strict=True):
         points = [point for point in study.points if name in point.figures]
         grid = [point.temperature for point in points]
         value, low, high = scale * np.reshape([astuple(point.figures[name]) for point in points], (-1, 3)).T

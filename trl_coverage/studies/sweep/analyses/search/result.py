@@ -37,6 +37,14 @@ class KeptGain(Record):
     models: list[ModelLoss]
 
 
+class Shown(Record):
+    """A test prompt's first samples."""
+
+    prompt: str
+    before: list[str]  # at the best temperature alone
+    after: list[str]  # from the winner
+
+
 class Search(Record):
     by_variety: bool
     min_precision: float
@@ -55,3 +63,4 @@ class Search(Record):
     kept_gain: KeptGain | None
     grid: list[Trial]  # every setting, where all were measured
     best_of_grid: list[int]  # for each model and decoder, the place of the temperature with most selection recall
+    examples: list[Shown] | None = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ from trl_coverage.studies.sweep.analyses.frontier.result import BY_VARIETY, Axes
 from trl_coverage.studies.sweep.config import SweepConfig
 from trl_coverage.studies.sweep.design import Design
 from trl_coverage.studies.sweep.settings import Settings
-from trl_coverage.studies.sweep.types import ScoredSplit, Sweep
+from trl_coverage.studies.sweep.types import Samples, ScoredSplit, Sweep
 
 from .choosing import Choice, cells_allowed, choose, search
 from .evidence import FLOORED, PRECISION, RECALL, Evidence
@@ -33,11 +34,12 @@ from .finals import Finals
 from .kept_gain import held_out_of, most_loss
 from .models import Models
 from .reporting import Reporter
-from .result import KeptGain, ModelLoss, Search
-from .space import Space
+from .result import KeptGain, ModelLoss, Search, Shown
+from .space import Setting, Space
 from .trials import Cell, Figures, Score, Trials
 
 MOST_HELD_OUT_PROMPTS = 200
+SHOWN_PROMPTS, SHOWN_SAMPLES = 5, 16
 
 
 class PlainSweep(NamedTuple):
@@ -84,7 +86,7 @@ def search_beyond(sweep: Sweep, space: Space, design: Design, source: Models | S
 
     plain, drawn = on_first_rank(share), sweep.samples.provenance
     assert drawn is not None
-    return _Searcher(sweep.config, space, design, plain, drawn, source).run(score)
+    return _Searcher(sweep.config, space, design, plain, drawn, source, sweep.samples).run(score)
 
 
 @dataclass
@@ -95,6 +97,7 @@ class _Searcher:
     plain: PlainSweep
     drawn: Provenance
     source: Models | Sampler
+    plain_samples: Samples
 
     def run(self, score: Score) -> tuple[Search, Winner | None]:
         config, space, plain, budget = self.config, self.space, self.plain, self.design.budget
@@ -131,7 +134,18 @@ class _Searcher:
             progress.total = progress.n
         if choice.winner is None or result.winner is None:
             return result, None
+        result.examples = self._examples(result, trials, space.settings[choice.winner])
         return result, Winner(result.winner.settings, trials.provenance(space.settings[choice.winner]))
+
+    def _examples(self, result: Search, trials: Trials, winner: Setting) -> list[Shown]:
+        """Of the first test prompts, whatever they show."""
+        prompts, block = self.plain.test.prompts[:SHOWN_PROMPTS], self.plain.test.blocks[0]
+        read = partial(self.plain_samples.of, temperature=result.best_temperature.settings.temperature, block=block)
+        before = ([each.text for each in read(prompt, size=self.design.budget)] for prompt in prompts)
+        return [
+            Shown(prompt=str(prompt), before=then[:SHOWN_SAMPLES], after=now[:SHOWN_SAMPLES])
+            for prompt, then, now in zip(prompts, before, trials.texts(winner, prompts, block), strict=True)
+        ]
 
     def _values(self, figures: Figures) -> list[float]:
         """In the order FLOORED, PRECISION, RECALL."""

@@ -1,25 +1,35 @@
 """A search's verdict, and what each lever adds."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from trl_coverage.report.text import figure
-from trl_coverage.report.types import Section, Table
+from trl_coverage.report.text import figure, shortened
+from trl_coverage.report.types import SampleList, Section, Table
 from trl_coverage.studies.sweep.analyses.frontier.cautions import cautions
 from trl_coverage.studies.sweep.analyses.frontier.result import BY_REFERENCES, BY_VARIETY, Axes
 
 from .kept_gain import NLL, SHARE_KEPT
 from .result import KeptGain, Search, Trial
 
+TALLIED = 5
+
 
 def search_section(search: Search) -> Section:
     axes = BY_VARIETY if search.by_variety else BY_REFERENCES
     tables = [
         _levers(search, axes),
+        *_answers(search),
         *_grid(search, axes),
         *([_kept_gain(search.kept_gain)] if search.kept_gain else []),
     ]
-    return Section("beyond the temperature", [*_findings(search, axes)], tables, headline=_verdict(search, axes))
+    samples = [
+        SampleList(each.prompt, label, texts, None, is_open=False)
+        for each in search.examples or ()
+        for label, texts in (("The best temperature alone", each.before), ("Recommended", each.after))
+    ]
+    findings = [*_findings(search, axes)]
+    return Section("beyond the temperature", findings, tables, samples=samples, headline=_verdict(search, axes))
 
 
 def _verdict(search: Search, axes: Axes) -> str:
@@ -32,7 +42,9 @@ def _verdict(search: Search, axes: Axes) -> str:
         return f"{opening}. No temperature alone meets the floor."
     gain = winner.change[wide]
     doubt = " The test split does not confirm that gain." * (gain.low <= 0)
-    return f"{opening}, which is {figure(wide, gain, '+')} over the best temperature alone.{doubt}"
+    good, before = axes.precision, search.best_temperature.figures[axes.precision]
+    price = f"Its {good} is {100 * winner.figures[good].value:.1f}, against {100 * before.value:.1f}."
+    return f"{opening}, which is {figure(wide, gain, '+')} over the best temperature alone.{doubt} {price}"
 
 
 def _findings(search: Search, axes: Axes) -> Iterator[str]:
@@ -92,6 +104,19 @@ def _levers(search: Search, axes: Axes) -> Table:
         * bool(search.stratified)
     )
     return Table("What each lever adds", ["lever", "setting", *axes, f"gain in {axes.recall}"], rows, caption, marked)
+
+
+def _answers(search: Search) -> Iterator[Table]:
+    rows = [[shortened(each.prompt, 60), _tally(each.before), _tally(each.after)] for each in search.examples or ()]
+    if rows:
+        caption = f"The first test prompts, with up to {TALLIED} of their commonest samples. The page has more, whole."
+        yield Table("Before and after", ["prompt", "the best temperature alone", "recommended"], rows, caption)
+
+
+def _tally(texts: list[str]) -> str:
+    counts = Counter(shortened(each, 30) or "(empty)" for each in texts)
+    shown = [text + f" ({count} times)" * (count > 1) for text, count in counts.most_common(TALLIED)]
+    return "; ".join(shown + [f"{len(counts) - TALLIED} more"] * (len(counts) > TALLIED))
 
 
 def _grid(search: Search, axes: Axes) -> Iterator[Table]:

@@ -68,6 +68,13 @@ class Trials:
             found.update(zip(of_variant[variant], own, strict=True))
         return [found[at] for at in range(len(cells))]
 
+    def texts(self, setting: Setting, prompts: Sequence[Prompt], block: int) -> list[list[str]]:
+        """Of cells that have been drawn. Every rank must call this."""
+        provenance, span = self.provenance(setting), (block * self.budget, (block + 1) * self.budget)
+        with closing(SampleIndex()) as index:
+            SampleStore(on_first_rank(partial(store_folder, self.config, provenance)), provenance, index)
+            return [[each.text for each in index.read(prompt.id, setting.temperature, *span)] for prompt in prompts]
+
     def _of_one_model(self, cells: Sequence[Cell], sampler: Sampler, stratified: bool) -> list[Figures | None]:
         """All its decoders and temperatures draw together, and so share each prompt's pass."""
         with ExitStack() as stack:

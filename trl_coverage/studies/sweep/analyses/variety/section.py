@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from trl_coverage.report.text import figure
+from trl_coverage.report.text import figure, shortened
 from trl_coverage.report.types import SampleList, Section, Table
 
 from .result import BaselineFigures, Grouped, PromptVariety, VarietyFindings
@@ -18,7 +18,13 @@ def variety_section(findings: VarietyFindings) -> Section:
         about.append(f"Before is `{baseline.model}`, on the same prompts in the same format.")
         tables.insert(0, _baseline(baseline))
     samples = [each for prompt in variety.worst for each in _samples(prompt)]
-    return Section("variety", about, tables, samples=samples, headline=variety.verdict)
+    return Section("variety", about, tables, samples=samples, headline=_in_short(baseline) + variety.verdict)
+
+
+def _in_short(baseline: BaselineFigures | None) -> str:
+    if baseline is None or "distinct" not in baseline.change:
+        return ""
+    return "The fine-tune lost variety. " if baseline.change["distinct"].high < 0 else "No loss of variety shows. "
 
 
 def _baseline(baseline: BaselineFigures) -> Table:
@@ -33,9 +39,9 @@ def _baseline(baseline: BaselineFigures) -> Table:
 def _worst(prompts: list[PromptVariety], has_baseline: bool) -> Table:
     rows = [
         [
-            _short(each.prompt, PROMPT_CHARACTERS),
+            shortened(each.prompt, PROMPT_CHARACTERS),
             *(f"{side.distinct:.3g}" for side in (each.before, each.after) if side),
-            _short(each.after.meanings[0].texts[0], ANSWER_CHARACTERS) if each.after.meanings else "none is sound",
+            shortened(each.after.meanings[0].texts[0], ANSWER_CHARACTERS) if each.after.meanings else "none is sound",
         ]
         for each in prompts
     ]
@@ -55,8 +61,3 @@ def _listed(prompt: str, label: str, side: Grouped) -> SampleList:
     groups = [*side.meanings, *[side.unsound] * bool(side.unsound.count)]
     texts = [f"{each.count} of: " + "\n    or: ".join(each.texts) for each in groups]
     return SampleList(prompt, label, texts, [each is not side.unsound for each in groups], is_open=True)
-
-
-def _short(text: str, most: int) -> str:
-    text = " ".join(text.split())
-    return text if len(text) <= most else f"{text[: most - 1]}…"

@@ -1,0 +1,62 @@
+"""What to run after each kind of run."""
+
+from collections.abc import Iterator
+
+from trl_coverage.report.steps import Step, command_line, sweep_step
+from trl_coverage.studies.sweep.analyses.frontier.analysis import FrontierAnalysis
+from trl_coverage.studies.sweep.analyses.search.analysis import SearchAnalysis
+from trl_coverage.studies.sweep.analyses.variety.analysis import VarietyAnalysis
+from trl_coverage.studies.sweep.recommended import RECOMMENDED_FILE
+from trl_coverage.studies.sweep.serving import SERVING_FILE
+from trl_coverage.studies.sweep.types import SweepResult
+
+from .collecting import trial_in
+from .result import Comparison
+from .runs import Run
+
+SOUND_FLOOR = 0.8
+
+
+def next_steps(run: Run) -> Iterator[Step]:
+    if run.sweep:
+        yield from _after_sweep(run, run.sweep)
+    elif run.comparison:
+        yield from _after_comparison(run, run.comparison)
+    elif run.calibration:
+        yield Step("To answer with it, in Python", f"trl_coverage.load_calibrated({str(run.folder)!r})")
+    else:
+        yield sweep_step(run.folder, run.held_out)
+
+
+def _after_sweep(run: Run, sweep: SweepResult) -> Iterator[Step]:
+    keys, settings = (sweep.origin and sweep.origin.keys) or {}, sweep.recommended_settings
+    frontier, variety = FrontierAnalysis().result_in(sweep), VarietyAnalysis().result_in(sweep)
+    is_unsearched = frontier and keys and not keys.get("samples_file") and not SearchAnalysis().result_in(sweep)
+    lost = variety and variety.baseline and variety.baseline.change["distinct"].high < 0
+    if frontier and is_unsearched and not keys.get("stratified"):
+        names = dict.fromkeys(["model_name_or_path", "eval_file", *keys])
+        search = {name: keys[name] for name in names if name in keys and name != "overwrite_output_dir"}
+        search |= {"output_dir": str(run.folder), "search": True}
+        if frontier.scoring.kind == "prompts":  # nothing else could show that a blend is still of use
+            search.setdefault("min_precision", SOUND_FLOOR)
+        purpose = "To search for a cure" if lost else "To look for more than a temperature gives"
+        yield Step(f"{purpose}, reusing these samples", command_line("sweep", **search))
+    if settings and (run.folder / RECOMMENDED_FILE.name).is_file():
+        yield _export_step("To write the recommended model, ready to serve", str(run.folder))
+    elif settings and sweep.vllm:
+        yield Step(f"To serve the recommended setting, use {run.folder / SERVING_FILE}, or in vLLM", sweep.vllm)
+
+
+def _after_comparison(run: Run, found: Comparison) -> Iterator[Step]:
+    better = [each for each in found.differences if found.verdicts[each.name] == "better"]
+    name = max(better, key=lambda each: each.own - each.first).name if better else found.variants[0].name
+    seeds = next(each.seeds for each in found.variants if each.name == name)
+    if seed := next((each for each in seeds if each.settings), None):
+        why = "which did best" if better else "which nothing has clearly beaten"
+        yield _export_step(
+            f"To write a model of {name}, {why}", str(trial_in(run.folder, found.key, name, seed.seed).sweep)
+        )
+
+
+def _export_step(purpose: str, sweep: str) -> Step:
+    return Step(purpose, command_line("export", sweep, output_dir=f"{sweep.rstrip('/.') or 'exported'}_model"))
