@@ -1,6 +1,7 @@
 """What the recommended temperature gives up, and how often abstention breaks its promise, on simulated models.
 
-These are the tables of docs/intervals.md and docs/calibration.md: python benchmarks/advice.py --trials 300
+These are the tables of docs/explanation/intervals.md and docs/explanation/calibration.md:
+python benchmarks/advice.py --trials 300
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""How often the 95% intervals cover the truth, and how wide they are: the tables of docs/intervals.md.
+"""How often the 95% intervals cover the truth, and how wide they are: the tables of docs/explanation/intervals.md.
 
 python benchmarks/intervals.py --trials 1000
 """

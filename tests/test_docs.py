@@ -14,6 +14,7 @@ from datasets import Dataset
 from transformers import AutoModelForCausalLM
 from trl import DPOConfig, DPOTrainer
 
+from tools import reference
 from trl_coverage import SweepConfig
 from trl_coverage.cli.main import COMMANDS, main
 from trl_coverage.cli.study import read_study_recipe
@@ -24,7 +25,8 @@ from .support.quiz import QUIZ
 from .support.sweeps import sweep
 from .support.training import dpo
 
-PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PAGES = {str(path.relative_to(ROOT)): path for path in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]}
+WITH_ITS_OWN_TEST = "docs/tutorial.md"
 # Set-up and benchmarks, which CI runs by other means or which take hours.
 NOT_RUN = re.compile(r"pip install|make |vllm serve|wandb |\.ci/|python (-m )?benchmarks|trl-coverage (demo|check)")
 SMALL = {
@@ -56,6 +58,8 @@ def reader(tiny, monkeypatch):
     made = [{"prompt": f"{n}?", "temperature": t, "text": "ab"} for n in range(6) for t in (0.5, 1)]
     files = {
         "my_rows": rows,
+        "pairs": pairs(4),
+        "held_out_pairs": pairs(4, seed=1),
         "held_out": QUIZ,
         "questions": QUIZ,
         "prompts": [{"prompt": row["prompt"]} for row in QUIZ],
@@ -82,6 +86,7 @@ def run_line(line):
     for flag in ("--config_file", "--deepspeed"):  # launching itself is in test_distributed.py
         if flag in words:
             assert Path(words[words.index(flag) + 1]).is_file()
+    words = [word.replace("prompts.jsonl", "held_out.jsonl") if "--search" in words else word for word in words]
     command, *flags = words[start : words.index("--deepspeed") if "--deepspeed" in words else None]
     if "--server_url" in flags:  # test_server.py starts one
         read_study_recipe(command, SweepConfig, flags)
@@ -99,10 +104,12 @@ def run_line(line):
     assert main([command, *flags]) == 0, line
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python", "sh", "yaml", "json")])
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page != WITH_ITS_OWN_TEST and blocks(page, "python", "sh", "yaml", "json")]
+)
 def test_the_examples_run(reader, page, wandb_folder):
     text = PAGES[page].read_text()
-    for name in set(re.findall(r"(?:model_name_or_path |from_pretrained\(\"|export (?=runs/cal))(runs/\w+)", text)):
+    for name in set(re.findall(r"(?:model_name_or_path |from_pretrained\(\")(runs/\w+)", text)):
         save_trained_adapter("my_model", name)
     if "trainer.add_callback" in text:
         reader["trainer"] = dpo("my_model", pairs(4), trainer=DPOTrainer, config=DPOConfig)
@@ -150,5 +157,21 @@ def test_links_and_named_files_exist(page):
     assert [name for name in named if not (ROOT / name).exists()] == []
 
 
-def test_the_readme_lists_every_page():
-    assert [name for name in PAGES if name != "README" and f"(docs/{name}.md)" not in PAGES["README"].read_text()] == []
+def test_the_index_lists_every_page():
+    index = PAGES["docs/index.md"].read_text()
+    assert [name for name in PAGES if f"({name.removeprefix('docs/')})" not in index] == ["README.md", "docs/index.md"]
+
+
+def test_the_source_names_pages_that_exist():
+    files = (
+        path for folder in ("trl_coverage", "benchmarks", "recipes") for path in (ROOT / folder).rglob("*.[py][ya]*")
+    )
+    named = {
+        name for path in files if path.suffix != ".pyc" for name in re.findall(r"docs/[\w/-]+\.md", path.read_text())
+    }
+    assert named and named <= PAGES.keys()
+
+
+def test_what_is_generated_is_up_to_date():
+    stale = [path for path, text in reference.generated().items() if (ROOT / path).read_text("utf-8") != text]
+    assert stale == [], "run `make reference`"

@@ -54,9 +54,12 @@ def _takes(hint, field):
 def keys_page(keys):
     lines = [
         f"# Keys\n\n{GENERATED}\n",
-        "A key is a setting of a command. It can stand in a [recipe](recipes.md) as `key: value`, be given as the flag",
-        "`--key value`, or be a field of the command's config class in Python. `trl-coverage COMMAND --help WORD`",
-        "prints those with a word in their name. `compare` takes the keys of `sft` or `dpo`, and of `sweep`.",
+        "A key is a setting of a command. It can stand in a [recipe](recipes.md) as `key: value`, or be given as the",
+        "flag `--key value`. `trl-coverage COMMAND --help WORD` prints those with a word in their name. `compare`",
+        "takes the keys of `sft` or `dpo`, and of `sweep`.\n",
+        "In Python the keys are fields of [the config classes](python.md). A trainer is handed its data and models, so",
+        "its config lacks the keys that name a file, a text column or the reference model, and",
+        "`overwrite_output_dir`.",
     ]
     for command, own in keys.items():
         lines += [f"\n## {command}\n\n{COMMANDS[command].purpose}."]

@@ -1,4 +1,4 @@
-"""The evidence for the search, as the tables of docs/cures.md. Run it again to resume.
+"""The evidence for the search, as the tables of docs/explanation/search.md. Run it again to resume.
 
 python -m benchmarks.cure DATA_FOLDER OUTPUT_FOLDER
 """

@@ -1,4 +1,4 @@
-"""The experiments behind docs/results.md. Most are recipes for `trl-coverage compare`, in `recipes/`.
+"""The experiments behind docs/explanation/results.md. Most are recipes for `trl-coverage compare`, in `recipes/`.
 
     python -m benchmarks.frontier DATA_FOLDER RUNS_FOLDER [--studies one_answer preferences ...]
 

@@ -1,4 +1,4 @@
-"""How fast we are against tuned peers, as ratios from one run: the table of docs/speed.md.
+"""How fast we are against tuned peers, as ratios from one run: the table of docs/explanation/speed.md.
 
     python -m benchmarks.speed DATA_FOLDER [--jobs dpo sft unshared sampling commands]
 

@@ -1,4 +1,4 @@
-"""The evidence for `distinct` and `sound`, as the tables of docs/variety.md. Run it again to resume.
+"""The evidence for `distinct` and `sound`, as the tables of docs/explanation/variety.md. Run it again to resume.
 
 python -m benchmarks.variety DATA_FOLDER OUTPUT_FOLDER [--split validation]
 """

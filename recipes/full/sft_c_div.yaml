@@ -1,5 +1,5 @@
 # c-Div at full size: fine-tune all of a 1.7B model on human-written stories.
-# Command: sft. This loss has shown no gain on real data: see docs/choosing.md.
+# Command: sft. This loss has shown no gain on real data: see docs/how-to/sft.md.
 # Launch configs: multi_gpu, zero1, zero2, zero3, fsdp2. Eight GPUs give 128 sequences a step.
 # Status: not run. The tests run its settings on a tiny model.
 model_name_or_path: HuggingFaceTB/SmolLM2-1.7B

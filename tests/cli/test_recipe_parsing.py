@@ -78,16 +78,6 @@ def test_scientific_notation_is_a_float_in_every_float_field(kind):
     assert names and [name for name in names if values.get(name) not in (5e-7, [5e-7])] == []
 
 
-@pytest.mark.parametrize(("command", "ours"), [("sft", "--trunc_fraction"), ("dpo", "--drift_stop")])
-def test_help_lists_our_options_before_trls(capsys, command, ours):
-    with pytest.raises(SystemExit, match="0"):
-        main([command, "--seed", "x", "--help"])
-    first, later = capsys.readouterr().out.split("options of TRL and transformers:")
-    assert all(f"  {each} " in first for each in ("--config", "--train_file", "--loss_type", ours))
-    assert all(f"  {each} " in later and f"  {each} " not in first for each in ("--learning_rate", "--lora_r"))
-    assert "SUPPRESS" not in first + later and "(default: 42)" in " ".join(later.split())
-
-
 def test_a_flag_replaces_the_recipes_source_of_data():
     assert parse("", "--dataset_name", "someone/data")["train_file"] is None
     Path("hub.yaml").write_text("model_name_or_path: m\ndataset_name: someone/data\ndataset_config: main")
@@ -122,19 +112,23 @@ def failure(tiny, capsys, monkeypatch):
     return run
 
 
-def test_all_bad_keys_and_values_are_reported_at_once(failure):
+def test_all_bad_keys_are_reported_at_once_and_then_all_bad_values(failure):
     retired = {"torch_dtype": "bfloat16", "warmup_ratio": 0.1, "max_seq_length": 5}
-    wrong = {"lerning_rate": 1, "num_processes": 2, "max_steps": 2.5, "loss_type": "truncR", "pr_gamma": 7}
-    message = failure("--nproc_per_node", "2", "--learning", "1", "--seed", "x", **retired, **wrong)
+    message = failure(
+        "--nproc_per_node", "2", "--learning", "1", "--lr", "1", **retired, lerning_rate=1, num_processes=2
+    )
+    message += failure("--seed", "x", max_steps=2.5, loss_type="truncR", pr_gamma=7)
     for expected in [
-        "11 problems",
+        "8 problems",
         "`torch_dtype` is retired: use `dtype`",
         "`warmup_ratio` is retired: use `warmup_steps`",
         "`max_seq_length` is retired: use `max_length`",
         "`lerning_rate` is not a key of `sft`. Did you mean `learning_rate`?",
+        "`lr` is not a key of `sft`. Did you mean `learning_rate`?",
         "`learning` is not a key",
         "`num_processes` belongs to the launcher. Run: accelerate launch",
         "torchrun --nproc_per_node",
+        "4 problems",
         "`max_steps` must be a whole number; got '2.5'",
         "`seed` must be a whole number",
         "got 'truncR'. Did you mean `truncr`?",

@@ -16,4 +16,4 @@ def test_a_sweep_ends_with_how_to_serve_its_choice(capsys):
     ]
     run("sweep", samples_file=write_jsonl("rows.jsonl", rows), output_dir="out", num_samples=4)
     serving = json.loads(Path("out/sweep.json").read_text())["vllm"]
-    assert "0.5" in serving and capsys.readouterr().out.endswith(f"in vLLM:\n  {serving}\nReport: out/report.html\n")
+    assert "0.5" in serving and capsys.readouterr().out.endswith(f"in vLLM:\n  {serving}\n")

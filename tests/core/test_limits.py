@@ -58,7 +58,7 @@ def test_too_many_reference_texts(keys, capsys, minilm):
 
 
 def test_the_manual_states_every_limit():
-    page = (ROOT / "docs/limits.md").read_text()
+    page = (ROOT / "docs/reference/limits.md").read_text()
     assert [name for name, value in vars(limits).items() if name.isupper() and f"| {value:,} " not in page] == []
 
 

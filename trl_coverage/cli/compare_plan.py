@@ -10,6 +10,7 @@ from trl_coverage.data.names import find_column
 from trl_coverage.errors import SetupError, refuse
 from trl_coverage.objectives.sft import OBJECTIVES
 from trl_coverage.studies.compare.collecting import Trial, trial_in
+from trl_coverage.studies.sweep.after_training import sweep_keys_in
 from trl_coverage.studies.sweep.config import SweepConfig
 
 from . import dpo, sft
@@ -22,8 +23,6 @@ JOBS: dict[str, Job] = {"sft": sft.JOB, "dpo": dpo.JOB}
 HELD_OUT = "held_out.jsonl"
 _SWEEP_KEYS = {each.name for each in fields(SweepConfig)}
 _OURS_TO_SET = ("seed", "output_dir", "run_name", "resume_from_checkpoint", "overwrite_output_dir", "push_to_hub")
-# Keys of both kinds, which mean the same to a search.
-_HANDED_ON = ("dtype", "attn_implementation", "load_in_4bit", "trust_remote_code", "prompt_column", "completion_column")
 _CHECKPOINTS = {"save_strategy": "steps", "save_steps": "0.25"}  # for the search to try
 _CHOOSES_ON_TEST = "Remove `load_best_model_at_end`. It would choose on the test prompts; the search chooses apart."
 
@@ -127,18 +126,10 @@ def _command_for(recipe: Keys, flags: list[str], variation: Variation) -> str:
 
 def _sweep_for(recipe: Recipe, searching: Recipe, trial: Trial, folder: Path) -> SweepConfig:
     """What the recipe says of its coverage callback holds for the search too, unless that has its own key."""
-    given = recipe.values
-    of_callback = {
-        name.removeprefix("coverage_"): value for name, value in given.items() if name.startswith("coverage_")
-    }
-    values = {name: value for name, value in of_callback.items() if name in _SWEEP_KEYS}
-    values |= {name: given[name] for name in _HANDED_ON if name in given}
-    if "chosen_column" in given:
-        values["completion_column"] = given["chosen_column"]
-    if files := values.get("eval_file") or given.get("eval_file"):
+    values = sweep_keys_in(recipe.values)
+    if files := values.get("eval_file"):
         if isinstance(files, dict):
             raise SetupError("A comparison needs one held-out set. Name it with `coverage_eval_file`.")
-        values["eval_file"] = files
     elif recipe["test_split_size"] is not None:
         values = {name: value for name, value in values.items() if not name.endswith("_column")}
         values["eval_file"] = str(folder / HELD_OUT)

@@ -85,12 +85,12 @@ def _is_finished(run: PlannedRun) -> bool:
 
 
 def _save(plan: Plan, trials: Mapping[str, list[Trial]], output: OutputFolder) -> None:
-    recipe = plan.runs[0].recipe
+    recipe, origin = plan.runs[0].recipe, Origin.of_several([run.recipe.values for run in plan.runs])
     with replacing_result(
         output,
         recipe["overwrite_output_dir"],
         COMPARISON_FILE,
-        collect(plan.key, trials, Origin.of_keys(recipe.values)),
+        collect(plan.key, trials, origin),
     ):
         pass
 

@@ -19,9 +19,10 @@ from trl_coverage.core.signals import deferring_signals
 from trl_coverage.core.start_model import RECIPE_NAME
 from trl_coverage.data.columns import ColumnSpec
 from trl_coverage.errors import SetupError, as_setup_error, refuse
-from trl_coverage.report.steps import held_out_file, steps_in_words, sweep_step
+from trl_coverage.report.steps import steps_in_words
 from trl_coverage.report.wandb_place import WandbPlace
 from trl_coverage.report.wandb_runs import recording
+from trl_coverage.studies.sweep.after_training import sweep_step
 from trl_coverage.training.callbacks.coverage_meter import CoverageMeter
 from trl_coverage.training.common.arguments import cpu_defaults, launcher_says
 from trl_coverage.training.dpo.config import CalDPOConfig
@@ -84,7 +85,7 @@ def read_training_recipe(job: Job[Config], argv: Sequence[str], keys: Mapping[st
 def train(job: Job[Config], argv: Sequence[str]) -> None:
     recipe = read_training_recipe(job, argv)
     trainer = train_as(job, recipe)
-    trainer.accelerator.print(steps_in_words([sweep_step(output_of(recipe).path, held_out_file(recipe.values))]))
+    trainer.accelerator.print(steps_in_words([sweep_step(output_of(recipe).path, recipe.values)]))
     trainer.end()
 
 

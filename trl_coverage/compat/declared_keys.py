@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 
 class Declared(NamedTuple):
-    default: str  # as the source spells it
+    default: str  # empty unless it is a literal
     help: str
 
 
@@ -46,10 +46,14 @@ def _parsed(module: str) -> tuple[ast.Module, str]:
 
 def _declared(value: ast.expr | None) -> Declared:
     if not isinstance(value, ast.Call):
-        return Declared(ast.unparse(value) if value else "", "")
+        return Declared(_literal(value), "")
     given, meaning = {each.arg: each.value for each in value.keywords}, ""
     with suppress(KeyError, ValueError):
         metadata = given["metadata"]
         entries = zip(metadata.keys, metadata.values, strict=True) if isinstance(metadata, ast.Dict) else ()
         meaning = ast.literal_eval({ast.unparse(key): each for key, each in entries if key}["'help'"])
-    return Declared(ast.unparse(given["default"]) if "default" in given else "", meaning)
+    return Declared(_literal(given.get("default")), meaning)
+
+
+def _literal(value: ast.expr | None) -> str:
+    return ast.unparse(value) if isinstance(value, ast.Constant | ast.UnaryOp) else ""

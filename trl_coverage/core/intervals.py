@@ -1,4 +1,4 @@
-"""95% intervals for a mean over prompts, or over independent blocks of samples. See docs/intervals.md."""
+"""95% intervals for a mean over prompts, or over independent blocks of samples. See docs/explanation/intervals.md."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

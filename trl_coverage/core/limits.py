@@ -1,4 +1,4 @@
-"""Sizes past which input is refused at once. Each is far above real use; docs/limits.md gives the reasons."""
+"""Sizes past which input is refused at once. Each is far above real use; docs/reference/limits.md gives the reasons."""
 
 LONGEST_ROW = 2**24  # characters in one line or CSV cell
 LONGEST_JSON_LIST = 2**28  # characters in a .json file that holds one list, which is read whole

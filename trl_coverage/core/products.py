@@ -46,11 +46,17 @@ def quick_products(device: torch.device | str) -> Iterator[None]:
 def _rerouted() -> torch.library.Library:
     library = torch.library.Library("aten", "IMPL")
     kernels: dict[str, Kernel] = {"mm": _mm, "mm.out": _mm_out, "addmm": _addmm, "addmm_": _addmm_}
-    with warnings.catch_warnings(action="ignore"):  # that a kernel is overridden
-        for name, kernel in kernels.items():
-            stock = torch.library.get_kernel(f"aten::{name}", "CPU").call_boxed
-            library.impl(name, partial(_either, kernel, stock), "CPU", with_keyset=True)
+    _silence_overriding()
+    for name, kernel in kernels.items():
+        stock = torch.library.get_kernel(f"aten::{name}", "CPU").call_boxed
+        library.impl(name, partial(_either, kernel, stock), "CPU", with_keyset=True)
     return library
+
+
+@cache
+def _silence_overriding() -> None:
+    """Once: any change of the filters makes Python repeat the warnings that it has already shown."""
+    warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel.*aten::mm", module="torch")
 
 
 def _either(ours: Kernel, stock: Kernel, keys: DispatchKeySet, *given: Tensor, **named: object) -> Tensor | None:

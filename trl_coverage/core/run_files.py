@@ -56,7 +56,9 @@ def recognise(folder: Path) -> Iterator[tuple[Path, Entry]]:
         yield folder / "generation_config.json", Entry("study", unsure=True)
     if b"<title>Coverage report: " in (page := _content(folder / "report.html")):
         yield folder / "report.html", Entry("report")
-        yield from ((png, Entry("report")) for png in folder.glob("*.png") if base64.b64encode(_content(png)) in page)
+        for figure in (*folder.glob("*.png"), *folder.glob("*.svg")):
+            if base64.b64encode(_content(figure)) in page:  # it holds one form of each
+                yield from ((each, Entry("report")) for each in {figure, figure.with_suffix(".png")})
     if (folder / "models/start").is_dir():
         yield folder / "references.jsonl", Entry("demo", unsure=True)
 

@@ -33,7 +33,7 @@ BRANCHES: dict[str, dict[str, str | float | None]] = {
     "c-Div": {"loss_type": "c_div", "c_div_alpha": 2.0, "max_token_weight": None},
 }
 MIN_PRECISION = 0.95
-_REFERENCES_FILE = "references.jsonl"
+_REFERENCES_FILE, _TUTORIAL = "references.jsonl", "recipes/tutorial/sft.yaml"
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,8 @@ def _demonstrate(output: OutputFolder, seed: int, size: Size) -> None:
     report.notes.append(
         f"Recall ceiling: {sweep.recall_ceiling:.1%}, from drawing evenly among the equations seen in training."
     )
+    copying = "trl-coverage recipes --copy . && " * (not Path(_TUTORIAL).is_file())
     report.next_steps = [
-        Step("To start the walk-through, on a real model", "trl-coverage sft --config recipes/tutorial/sft.yaml")
+        Step("To start the walk-through, on a real model", f"{copying}trl-coverage sft --config {_TUTORIAL}")
     ]
     print_report(report, write_report(report, folder), "the models, their sweeps")

@@ -28,7 +28,7 @@ _already_sharing = WeakSet[object]()
 
 
 def share_prefixes(trainer: trl.SFTTrainer | trl.DPOTrainer) -> None:
-    """Make an `SFTTrainer` or `DPOTrainer` run shared prefixes once, and no padding. See docs/speed.md.
+    """Make an `SFTTrainer` or `DPOTrainer` run shared prefixes once, and no padding. See docs/explanation/speed.md.
 
     Results stay the same up to rounding. Where they would not, the stock path is kept and the reason is printed.
     """

@@ -1,11 +1,14 @@
 """What to run next, as commands that can be pasted into a shell."""
 
+import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from trl_coverage.core.secrets import HIDDEN
 from trl_coverage.core.terminal import printable
+
+_CANNOT_BE_TYPED = re.compile(rf"[\x00-\x09\x0b-\x1f]|\\n|{HIDDEN}")
 
 
 class Step(NamedTuple):
@@ -18,15 +21,11 @@ def command_line(command: str, *paths: str, **keys: object) -> str:
     return printable(shlex.join(["trl-coverage", command, *words, *(w for each in keys.items() for w in _flag(*each))]))
 
 
-def held_out_file(recipe: Mapping[str, Any]) -> str | list[str] | None:
-    """Of a training run, if it has one set."""
-    files = recipe.get("coverage_eval_file") or recipe.get("eval_file")
-    return None if isinstance(files, dict) else files
-
-
-def sweep_step(model: Path, held_out: str | list[str] | None) -> Step:
-    keys = {"model_name_or_path": str(model), "eval_file": held_out or "PROMPTS.jsonl", "output_dir": f"{model}_sweep"}
-    return Step("To see whether it lost variety, and choose its temperature", command_line("sweep", **keys))
+def can_be_typed(keys: Mapping[str, object]) -> bool:
+    """Whether `command_line` gives back exactly these values."""
+    lists = [each if isinstance(each, list) else [each] for each in keys.values()]
+    texts = [(text, len(own)) for own in lists for text in own if isinstance(text, str)]
+    return not any(_CANNOT_BE_TYPED.search(text) or (text.startswith("-") and count > 1) for text, count in texts)
 
 
 def steps_in_words(steps: Iterable[Step]) -> str:

@@ -43,7 +43,7 @@ def sample(
     A prompt is text or a list of messages. Of the model's generation config only the end tokens are used, and a
     reply to messages also ends with the template's turn. With `stratified`, the samples of a prompt and temperature
     avoid each other: each is still an exact draw, but they are not independent.
-    The result is ordered by prompt, then as `temperatures`, then by sample. See docs/sweeps.md.
+    The result is ordered by prompt, then as `temperatures`, then by sample. See docs/reference/sampling.md.
     """
     num_samples, asked = _whole(num_samples), as_prompts(prompts)
     if isinstance(temperatures, torch.Tensor):

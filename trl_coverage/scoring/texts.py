@@ -3,7 +3,7 @@
 import random
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import compress, islice
+from itertools import chain, compress, islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -146,6 +146,8 @@ class TextScorer(Scorer):
         return np.array([text in sound for text in texts])
 
     def _reference_vectors(self, prompt_id: str) -> NDArray:
+        if not self._vectors:  # one batch for the many that are about to be asked for
+            self.embed([*islice(chain.from_iterable(self._texts.values()), MOST_REMEMBERED // 2)])
         if prompt_id not in self._vectors:
             self._vectors[prompt_id] = self.embed(self._texts[prompt_id])
         return self._vectors[prompt_id]
@@ -164,9 +166,6 @@ class TextScorer(Scorer):
     def _decoys(self) -> tuple[NDArray, NDArray]:
         """Some references of each prompt, and the ids of their prompts."""
         share = max(MOST_DECOYS // len(self._texts), 1)
-        self.embed(
-            [text for each in islice(self._texts.values(), MOST_DECOYS) for text in each][:MOST_REMEMBERED]
-        )  # in one batch
         some = {each: self._reference_vectors(each)[:share] for each in islice(self._texts, MOST_DECOYS)}
         return np.repeat(list(some), [len(each) for each in some.values()]), np.concatenate(list(some.values()))
 

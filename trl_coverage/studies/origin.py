@@ -1,7 +1,7 @@
 """Which model, data and versions a result came from."""
 
 import platform
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from importlib.metadata import version
 from pathlib import Path
@@ -32,6 +32,12 @@ class Origin(Record):
         if not any(map(callable, given.values())):
             origin.keys = without_tokens(public_settings(_AS_JSON.dump_python(given, mode="json", fallback=str)))
         return origin
+
+    @classmethod
+    def of_several(cls, recipes: Sequence[Mapping[str, Any]]) -> Self:
+        every = [*map(cls.of_keys, recipes)]
+        model, data = ("; ".join(dict.fromkeys(getattr(each, name) for each in every)) for name in ("model", "data"))
+        return cls(model=model, data=data, versions=every[0].versions)
 
     @classmethod
     def of_keys(cls, keys: Mapping[str, Any], versions: Mapping[str, str] | None = None) -> Self:

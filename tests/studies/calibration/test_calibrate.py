@@ -215,7 +215,7 @@ def test_all_wrong_gives_undefined_in_the_terminal_the_page_and_wandb(keys, caps
     assert all(each["figures"]["auroc"] is None for each in [*study()["methods"], *study()["measures"]])
     printed, page = capsys.readouterr().out, Path("out/report.html").read_text()
     assert "undefined" in printed and "sits at the edge" in printed and "always abstains" in printed
-    assert "undefined" in page and "&lt;b&gt;never" in page and page.count("data:image/png") == 2
+    assert "undefined" in page and "&lt;b&gt;never" in page and page.count("data:image/svg") == 2
     [logged] = offline_runs(wandb_folder)
     assert logged.table("out calibration/Calibration on the test split")[0]["AUROC"] == "undefined"
     with pytest.warns(UserWarning, match="every answer is withheld"):

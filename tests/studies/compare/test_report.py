@@ -116,7 +116,9 @@ def test_the_page_is_self_contained_and_text_stays_text(capsys):
     matched("a")
     page = Page("runs/report/report.html")
     assert "script" not in page.tags and page.text.count(MARKUP) > 5
-    assert len(page.sources) == 3 and all(source.startswith("data:image/png;base64,iVBOR") for source in page.sources)
+    assert len(page.sources) == 3 and all(
+        source.startswith("data:image/svg+xml;base64,PD94") for source in page.sources
+    )
     printed = capsys.readouterr().out
     assert "[red]" in printed and "\x1b" not in printed
 

@@ -31,7 +31,10 @@ def reshape_texts(
     temperature: float,
     top_k: int | None = None,
 ) -> list[dict[str, float]]:
-    """For each prompt and its text, what `sample(reshape=True)` gives as `statistics`. See docs/incoherence.md."""
+    """For each prompt and its text, what `sample(reshape=True)` gives as `statistics`.
+
+    See docs/explanation/incoherence.md.
+    """
     if isinstance(prompts, str) or isinstance(texts, str) or len(prompts) != len(texts):
         raise SetupError("`prompts` and `texts` must be two lists of one length.")
     forcing, pairs = TeacherForcing(model, tokenizer, top_k), zip(as_prompts(prompts), texts, strict=True)

@@ -1,4 +1,4 @@
-"""Sorting a prompt's answers into classes of one meaning. See docs/variety.md."""
+"""Sorting a prompt's answers into classes of one meaning. See docs/explanation/variety.md."""
 
 import re
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Which of a prompt's answers are usable, where nothing knows the right ones. See docs/variety.md."""
+"""Which of a prompt's answers are usable, where nothing knows the right ones. See docs/explanation/variety.md."""
 
 import re
 from collections.abc import Sequence

@@ -17,7 +17,7 @@ from .temperature import LOSSES
 
 @dataclass(kw_only=True)
 class CalibrationConfig(StudyConfig):
-    """What `calibrate` is to do. See docs/calibration.md."""
+    """What `calibrate` is to do. See docs/how-to/calibrate.md."""
 
     output_dir: str = key("runs/calibration", "Where the calibration, its samples and its report go.")
     max_new_tokens: int | None = key(None, "The most tokens per answer. By default, enough for every right one.")

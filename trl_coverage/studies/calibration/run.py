@@ -28,7 +28,7 @@ from .selection import best_loss, validate
 def calibrate(config: CalibrationConfig) -> dict[str, JsonValue] | None:
     """Writes `calibration.json` and `calibration_study.json`, and returns the latter on the first rank.
 
-    See docs/calibration.md.
+    See docs/how-to/calibrate.md.
     """
     refuse(config.problems())
     ranks = join_ranks()

@@ -38,6 +38,7 @@ def calibration_section(study: CalibrationStudy) -> Section:
     tables = [*_methods(study), _fits(study), *_measures(study)]
     accuracy, ece = (_percent(study.methods[0].figures[name]) for name in ("accuracy", "ece"))
     headline = f"At τ = {study.tau:g}, accuracy is {accuracy}, and the confidence is off by {ece} points (ECE)."
+    headline += "".join(f" {each}" for each in (_abstention(study.abstention) if study.abstention else ()))
     findings = [*_findings(study)]
     return Section("calibration", findings, tables, pictures, errors, "The most confident errors", headline=headline)
 
@@ -58,8 +59,6 @@ def _findings(study: CalibrationStudy) -> Iterator[str]:
         # Another measure can make the whole gap, which must not pass for the temperature's doing.
         if names := [each.name + f", with {_rule(each)}" * (_rule(each) != _rule(saved)) for each in apart]:
             yield f"Its Brier score is clearly {word} than that of: {'; '.join(names)}."
-    if study.abstention:
-        yield from _abstention(study.abstention)
 
 
 def _abstention(abstention: Abstention) -> Iterator[str]:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
-from trl_coverage.report.steps import Step, command_line, sweep_step
+from trl_coverage.report.steps import Step, can_be_typed, command_line
+from trl_coverage.studies.sweep.after_training import sweep_step
 from trl_coverage.studies.sweep.analyses.frontier.analysis import FrontierAnalysis
 from trl_coverage.studies.sweep.analyses.search.analysis import SearchAnalysis
 from trl_coverage.studies.sweep.analyses.variety.analysis import VarietyAnalysis
 from trl_coverage.studies.sweep.recommended import RECOMMENDED_FILE
+from trl_coverage.studies.sweep.search_keys import Cuts, SearchKeys
 from trl_coverage.studies.sweep.serving import SERVING_FILE
 from trl_coverage.studies.sweep.types import SweepResult
 
@@ -25,22 +27,28 @@ def next_steps(run: Run) -> Iterator[Step]:
     elif run.calibration:
         yield Step("To answer with it, in Python", f"trl_coverage.load_calibrated({str(run.folder)!r})")
     else:
-        yield sweep_step(run.folder, run.held_out)
+        yield sweep_step(run.folder, run.recipe)
 
 
 def _after_sweep(run: Run, sweep: SweepResult) -> Iterator[Step]:
     keys, settings = (sweep.origin and sweep.origin.keys) or {}, sweep.recommended_settings
     frontier, variety = FrontierAnalysis().result_in(sweep), VarietyAnalysis().result_in(sweep)
     is_unsearched = frontier and keys and not keys.get("samples_file") and not SearchAnalysis().result_in(sweep)
-    lost = variety and variety.baseline and variety.baseline.change["distinct"].high < 0
-    if frontier and is_unsearched and not keys.get("stratified"):
+    can_search = (
+        not keys.get("stratified")
+        and not SearchKeys(**{name: keys.get(name) for name in Cuts._fields}).fixed_cuts.mixes_orders
+    )
+    if frontier and is_unsearched and can_search:
         names = dict.fromkeys(["model_name_or_path", "eval_file", *keys])
         search = {name: keys[name] for name in names if name in keys and name != "overwrite_output_dir"}
         search |= {"output_dir": str(run.folder), "search": True}
         if frontier.scoring.kind == "prompts":  # nothing else could show that a blend is still of use
             search.setdefault("min_precision", SOUND_FLOOR)
-        purpose = "To search for a cure" if lost else "To look for more than a temperature gives"
-        yield Step(f"{purpose}, reusing these samples", command_line("sweep", **search))
+        purpose = "To search for a cure" if variety and variety.is_lost else "To look for more than a temperature gives"
+        if can_be_typed(search):
+            yield Step(f"{purpose}, reusing these samples", command_line("sweep", **search))
+        else:
+            yield Step(f"{purpose}, add to the same command", "--search true")
     if settings and (run.folder / RECOMMENDED_FILE.name).is_file():
         yield _export_step("To write the recommended model, ready to serve", str(run.folder))
     elif settings and sweep.vllm:

@@ -1,8 +1,9 @@
 """Finished runs, as a report reads them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -11,7 +12,7 @@ from trl_coverage.core.start_model import RECIPE_NAME
 from trl_coverage.core.storage import read_json
 from trl_coverage.core.terminal import printable
 from trl_coverage.errors import SetupError
-from trl_coverage.report.steps import held_out_file
+from trl_coverage.sampling.store import store_files
 from trl_coverage.studies.calibration.result import STUDY_FILE, CalibrationStudy
 from trl_coverage.studies.origin import PACKAGES, Origin
 from trl_coverage.studies.sweep.types import SWEEP_FILE, SweepResult
@@ -29,7 +30,7 @@ class Run:
     history: History
     comparison: Comparison | None = None
     origin: Origin | None = None
-    held_out: str | list[str] | None = None  # of a training run
+    recipe: Mapping[str, Any] = field(default_factory=dict)  # of a training run
 
 
 def read_runs(folders: Sequence[Path]) -> list[Run]:
@@ -54,9 +55,14 @@ def _read_run(folder: Path) -> Run:
             "`trl-coverage sweep` first."
         )
     if study:
-        origin = study.origin or Origin.of_keys({"model_name_or_path": study.source}, versions={})
+        origin = study.origin or Origin.of_keys({_source_key(folder): study.source}, versions={})
         return Run(printable(study.name), folder, sweep, calibration, history, origin=origin)
     recipe = yaml.safe_load(path.read_bytes()) if (path := folder / RECIPE_NAME).is_file() else {}
     packages = (read_json(folder / RECORD_NAME) or {}).get("packages", {})
     origin = Origin.of_keys(recipe, {name: packages[name] for name in PACKAGES if name in packages})
-    return Run(printable(folder.resolve().name), folder, None, None, history, None, origin, held_out_file(recipe))
+    return Run(printable(folder.resolve().name), folder, None, None, history, None, origin, recipe)
+
+
+def _source_key(folder: Path) -> str:
+    """Of a study that recorded no origin. Only one that sampled a model has a store."""
+    return "model_name_or_path" if store_files(folder) else "samples_file"

@@ -1,1 +1,1 @@
-"""`trl-coverage export`: a whole model that plain transformers loads and vLLM serves. See docs/cures.md."""
+"""`trl-coverage export`: a whole model that plain transformers loads and vLLM serves. See docs/how-to/cure.md."""

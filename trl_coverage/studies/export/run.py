@@ -10,9 +10,10 @@ from trl_coverage.core.output_folder import OutputFolder
 from trl_coverage.core.run_files import MODEL_FILES
 from trl_coverage.core.terminal import printable
 from trl_coverage.errors import SetupError
-from trl_coverage.report.steps import Step, steps_in_words, sweep_step
+from trl_coverage.report.steps import Step, steps_in_words
 from trl_coverage.report.text import figure
 from trl_coverage.sampling.saved_model import LoadingKeys
+from trl_coverage.studies.sweep.after_training import sweep_step
 from trl_coverage.studies.sweep.analyses.frontier.analysis import FrontierAnalysis
 from trl_coverage.studies.sweep.analyses.search.analysis import SearchAnalysis
 from trl_coverage.studies.sweep.config import NO_BASELINE, SweepConfig
@@ -64,10 +65,10 @@ def export(options: ExportOptions) -> None:
     if swept and (source.model.run.keys.load_in_4bit or dtype not in (exact, torch.float32)):
         _measure_again(swept, options, dtype)
     elif not swept:
-        print(steps_in_words([sweep_step(folder, None)]))
+        print(steps_in_words([sweep_step(folder, {"trust_remote_code": options.trust_remote_code})]))
     if swept:
-        code = f"transformers.pipeline('text-generation', {str(folder)!r})"
-        print(steps_in_words([Step("To sample from it with the recommended settings, in Python", code)]))
+        code = f"AutoModelForCausalLM.from_pretrained({str(folder)!r})"
+        print(steps_in_words([Step("To load it, with the recommended settings as the defaults of `generate`", code)]))
 
 
 def _refuse_touching(sources: list[Path], folder: Path) -> None:

@@ -31,7 +31,7 @@ _FOR_SAMPLING += ("baseline_model", "search", *_FOR_VARIANTS)
 
 @dataclass(kw_only=True)
 class SweepConfig(SearchKeys, StudyConfig, VarietyKeys):  # type: ignore[misc]  # the cuts may be lists here
-    """What `run_sweep` is to do. See docs/sweeps.md."""
+    """What `run_sweep` is to do. See docs/how-to/temperature.md."""
 
     output_dir: str = key("runs/sweep", "Where the samples, results and report go.")
     model_name_or_path: str | None = key(None, "A model or an adapter. With `server_url`, the name it is served as.")
@@ -54,7 +54,7 @@ class SweepConfig(SearchKeys, StudyConfig, VarietyKeys):  # type: ignore[misc]  
     recall_ceiling: float | None = key(None, "A known limit on recall, to draw in the figure.")
 
     budgets: list[int] | None = key(
-        None, "With a verifier, the values of k to tabulate. By default a ladder up to `num_samples`."
+        None, "With a verifier, the values of k to tabulate. By default 3, 10, 100 and powers of two."
     )
     slopes: str = key(
         "neighbours",

@@ -33,7 +33,10 @@ COMPANIONS = (SERVING_FILE, RECOMMENDED_FILE.name)
 
 
 def run_sweep(config: SweepConfig, analyses: Sequence[Analysis] = ANALYSES) -> dict | None:
-    """Writes `sweep.json` and returns its contents, on the first rank. The others only sample. See docs/sweeps.md."""
+    """Writes `sweep.json` and returns its contents, on the first rank. The others only sample.
+
+    See docs/how-to/temperature.md.
+    """
     refuse(config.problems())
     origin = Origin.of_study(config)  # before a source fills in any key
     ranks, features = join_ranks(), [FEATURES_FILE] * bool(config.samples_file and config.model_name_or_path)

@@ -34,7 +34,9 @@ _DEFAULTS = CoverageEvalSettings()
 
 
 class PrecisionRecallCallback(AttachedCallback):
-    """Samples from the model, and logs `eval_precision`, `eval_recall` and `eval_distinct`. See docs/scoring.md.
+    """Samples from the model, and logs `eval_precision`, `eval_recall` and `eval_distinct`.
+
+    See docs/reference/callbacks.md.
 
     Args:
         trainer: One of ours, or TRL's for SFT, DPO, KTO, GRPO or RLOO. Leave it out in `callbacks=[...]`.

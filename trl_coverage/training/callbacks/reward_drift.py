@@ -24,7 +24,7 @@ from .unpaired_probe import UnpairedProbe
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_THRESHOLD = -0.3  # where generations began to suffer: see docs/results.md
+DEFAULT_THRESHOLD = -0.3  # where generations began to suffer: see docs/explanation/results.md
 DEFAULT_PATIENCE = 3
 # Pairs trained between probes, per probed pair. Training on a pair takes at least two passes and probing it
 # takes one, so the wide spacing costs about 3%. A short run is probed more closely, so that it can still alert.

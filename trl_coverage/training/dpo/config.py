@@ -46,7 +46,7 @@ class CalibrationSettings:
 
 @dataclass
 class CalDPOConfig(CoverageEvalSettings, SharingSettings, CalibrationSettings, DPOConfig):
-    """`DPOConfig`, with the calibrated losses and the drift callback's settings. See docs/preferences.md."""
+    """`DPOConfig`, with the calibrated losses and the drift callback's settings. See docs/reference/dpo-losses.md."""
 
     loss_type: list[str] = field(
         default_factory=lambda: ["cal_dpo"],

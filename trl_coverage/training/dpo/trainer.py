@@ -42,7 +42,7 @@ from .startup import Startup
 class CalDPOTrainer(Safeguards, DPOHooks):
     """`DPOTrainer` with the losses `cal_dpo`, `cal_ipo` and `cal_slic`, and a `RewardDriftCallback`.
 
-    It takes the same arguments, and `model` may also name a saved adapter. See docs/preferences.md.
+    It takes the same arguments, and `model` may also name a saved adapter. See docs/reference/dpo-losses.md.
     """
 
     prepare_rows = staticmethod(prepare_pairs)

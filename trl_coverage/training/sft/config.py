@@ -15,7 +15,7 @@ from trl_coverage.training.common.arguments import SharingSettings, fall_back_to
 
 @dataclass
 class CoverageSFTConfig(CoverageEvalSettings, SharingSettings, ObjectiveSettings, SFTConfig):
-    """`SFTConfig`, with more values for `loss_type` and their settings. See docs/objectives.md."""
+    """`SFTConfig`, with more values for `loss_type` and their settings. See docs/reference/sft-losses.md."""
 
     loss_type: str = field(
         default="nll",

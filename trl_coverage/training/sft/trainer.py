@@ -49,7 +49,7 @@ logger = logging.getLogger(__name__)
 class CoverageSFTTrainer(Safeguards, SFTHooks):
     """`SFTTrainer` with per-token weights chosen by `args.loss_type`.
 
-    It takes the same arguments, and `model` may also name a saved adapter. See docs/objectives.md.
+    It takes the same arguments, and `model` may also name a saved adapter. See docs/reference/sft-losses.md.
     """
 
     prepare_rows = staticmethod(prepare_sft_rows)

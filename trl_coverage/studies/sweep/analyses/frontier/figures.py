@@ -5,6 +5,7 @@ from dataclasses import astuple
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
@@ -16,6 +17,7 @@ from .result import Curve, Frontier
 
 _TITLES = {"precision": "Precision (%)", "recall": "Recall (%)", "sound": "Sound (%)", "distinct": "Different answers"}
 _TITLES["cut_off"] = "Cut off (%)"
+_LABEL_SIZE = np.array([0.13, 0.05])  # as shares of the axes
 _STAR: Style = {"marker": "*", "markersize": 14, "linestyle": "none", "color": "#4D4D4D"}
 
 
@@ -62,8 +64,6 @@ def _frontier(sweeps: Sequence[Named]) -> Figure:
         for point, place in zip(sweep.points, zip(x[0], y[0], strict=True), strict=True):
             if point is sweep.recommended:
                 axes.plot(*place, "o", markersize=11, markerfacecolor="none", markeredgecolor=style["color"])
-            if len(sweeps) == 1:  # with more, the labels would collide
-                axes.annotate(f"T = {point.label}", place, (7, 7), textcoords="offset points", fontsize=8)
     guide: Style = {"color": "#555555", "linewidth": 1}
     note: Style = {"color": "#555555", "fontsize": 9, "textcoords": "offset points"}
     if (ceiling := 100 * (first.recall_ceiling or 0)) and not first.by_variety:
@@ -76,9 +76,21 @@ def _frontier(sweeps: Sequence[Named]) -> Figure:
     wide = "Different answers in {:,} samples" if first.by_variety else "Recall at {:,} samples (%)"
     axes.set(xlabel=wide.format(first.budget), ylabel=_TITLES[first.axes.precision])
     axes.margins(x=0.08, y=0.08)
+    if len(sweeps) == 1:  # with more, the labels would collide
+        _label_temperatures(axes, first)
     rings = [f" (ring: T = {ring.label})" if (ring := each.frontier.recommended) else "" for each in sweeps]
     lines = [(each.name + end, each.style) for each, end in zip(sweeps, rings, strict=True)]
     return with_legend(figure, lines + [("what the search recommends", _STAR)] * any(each.cure for each in sweeps))
+
+
+def _label_temperatures(axes: Axes, sweep: Frontier) -> None:
+    """All but those that would lie on the one before."""
+    places = np.transpose([_bounds(sweep, name)[0] for name in reversed(sweep.axes)])
+    spans, last = np.ptp([axes.get_xlim(), axes.get_ylim()], axis=1), np.full(2, np.inf)
+    for point, place in zip(sweep.points, places, strict=True):
+        if (abs(place - last) > _LABEL_SIZE * spans).any():
+            axes.annotate(f"T = {point.label}", place, (8, 4), textcoords="offset points", fontsize=10)
+            last = place
 
 
 def _against_temperature(sweeps: Sequence[Named]) -> Figure:

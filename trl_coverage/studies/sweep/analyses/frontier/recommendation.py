@@ -1,4 +1,4 @@
-"""Which temperature to recommend, or why none. See docs/intervals.md."""
+"""Which temperature to recommend, or why none. See docs/explanation/intervals.md."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

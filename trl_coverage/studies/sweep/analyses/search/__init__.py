@@ -1,1 +1,1 @@
-"""Looking beyond the temperature: decoders, checkpoints and blends. See docs/cures.md."""
+"""Looking beyond the temperature: decoders, checkpoints and blends. See docs/explanation/search.md."""

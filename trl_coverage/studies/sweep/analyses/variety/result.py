@@ -49,3 +49,10 @@ class BaselineFigures(Record):
 class VarietyFindings(Record):
     variety: Variety
     baseline: BaselineFigures | None
+
+    @property
+    def is_lost(self) -> bool | None:
+        """None with no baseline, or where a single or greedy sample could not show it."""
+        if self.baseline is None or not self.baseline.temperature or "top_share" not in self.baseline.figures:
+            return None
+        return self.baseline.change["distinct"].high < 0

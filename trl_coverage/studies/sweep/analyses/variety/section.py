@@ -8,6 +8,7 @@ from trl_coverage.report.types import SampleList, Section, Table
 from .result import BaselineFigures, Grouped, PromptVariety, VarietyFindings
 
 PROMPT_CHARACTERS, ANSWER_CHARACTERS = 70, 50
+_IN_SHORT = {True: "The fine-tune lost variety. ", False: "No loss of variety shows. ", None: ""}
 
 
 def variety_section(findings: VarietyFindings) -> Section:
@@ -18,13 +19,7 @@ def variety_section(findings: VarietyFindings) -> Section:
         about.append(f"Before is `{baseline.model}`, on the same prompts in the same format.")
         tables.insert(0, _baseline(baseline))
     samples = [each for prompt in variety.worst for each in _samples(prompt)]
-    return Section("variety", about, tables, samples=samples, headline=_in_short(baseline) + variety.verdict)
-
-
-def _in_short(baseline: BaselineFigures | None) -> str:
-    if baseline is None or "distinct" not in baseline.change:
-        return ""
-    return "The fine-tune lost variety. " if baseline.change["distinct"].high < 0 else "No loss of variety shows. "
+    return Section("variety", about, tables, samples=samples, headline=_IN_SHORT[findings.is_lost] + variety.verdict)
 
 
 def _baseline(baseline: BaselineFigures) -> Table:
