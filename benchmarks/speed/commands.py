@@ -4,7 +4,7 @@ import io
 import json
 import time
 from collections import Counter
-from contextlib import ExitStack, chdir, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from functools import wraps
 from importlib import import_module
 from pathlib import Path
@@ -82,35 +82,35 @@ def timings(bench):
         import_module(f"trl_coverage.cli.{name}")
     files = _files(bench)
     few = "--num_samples 2 --max_new_tokens 2" * bench.smallest
-    sweep = "sweep --model_name_or_path run --eval_file held_out.jsonl --stop \\n --num_blocks 0"
-    sft = f"sft --model_name_or_path {MODEL} --train_file rows.jsonl --eval_file held_out.jsonl {LORA}"
-    dpo = f"dpo --model_name_or_path {MODEL} --train_file pairs.jsonl {LORA}"
+    sweep = "sweep --model_name_or_path @run --eval_file @held_out.jsonl --stop \\n --num_blocks 0"
+    sft = f"sft --model_name_or_path {MODEL} --train_file @rows.jsonl --eval_file @held_out.jsonl {LORA}"
+    dpo = f"dpo --model_name_or_path {MODEL} --train_file @pairs.jsonl {LORA}"
     commands = {
-        "`PrecisionRecallCallback`": f"{sft} --output_dir run --max_steps 8 --save_steps 4 --save_strategy steps "
+        "`PrecisionRecallCallback`": f"{sft} --output_dir @run --max_steps 8 --save_steps 4 --save_strategy steps "
         "--eval_strategy steps --eval_steps 8 --coverage_eval --coverage_stop \\n --coverage_num_samples 4",
-        "`RewardDriftCallback`": f"{dpo} --output_dir dpo --max_steps 2 --drift_steps 1",
-        "`sweep`, 10 prompts": f"{sweep} --num_prompts 10 --num_samples 4 --temperatures 1 --output_dir small",
-        "`sweep`, 24 prompts": f"{sweep} --num_samples 8 --temperatures 0.7 1 1.3 --output_dir sweep",
+        "`RewardDriftCallback`": f"{dpo} --output_dir @dpo --max_steps 2 --drift_steps 1",
+        "`sweep`, 10 prompts": f"{sweep} --num_prompts 10 --num_samples 4 --temperatures 1 --output_dir @small",
+        "`sweep`, 24 prompts": f"{sweep} --num_samples 8 --temperatures 0.7 1 1.3 --output_dir @sweep",
         "`sweep --search`, 24 prompts": f"{sweep} --num_samples 4 --temperatures 0.7 1 1.3 "
-        "--variety false --search true --output_dir search",
-        "`calibrate`, 60 questions": f"calibrate --model_name_or_path {MODEL} --eval_file questions.jsonl "
+        "--variety false --search true --output_dir @search",
+        "`calibrate`, 60 questions": f"calibrate --model_name_or_path {MODEL} --eval_file @questions.jsonl "
         "--num_shots 4 --max_new_tokens 8 --num_samples 5 --nli_model cross-encoder/nli-deberta-v3-xsmall "
-        "--output_dir calibration",
-        "`report` of a sweep and a calibration": "report sweep calibration --output_dir report",
-        "`export` of an adapter": "export run --output_dir exported",
+        "--output_dir @calibration",
+        "`report` of a sweep and a calibration": "report @sweep @calibration --output_dir @report",
+        "`export` of an adapter": "export @run --output_dir @exported",
     }
     callbacks = {f"`{kind.__name__}`": kind for kind in (PrecisionRecallCallback, RewardDriftCallback)}
-    with TemporaryDirectory() as folder, chdir(folder):
+    with TemporaryDirectory() as folder:
         for name, rows in files.items():
-            Path(f"{name}.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+            Path(folder, f"{name}.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
         for title, line in commands.items():
             clock = Clock()
             if kind := callbacks.get(title):
                 events = {name: clock.watched(each) for name, each in vars(kind).items() if name.startswith("on_")}
                 with swapped(kind, **events):
-                    _run(line)
+                    _run(line, folder)
             else:
-                clock.watched(_run)(f"{line} {few}" if "--num_samples" in line else line)
+                clock.watched(_run)(f"{line} {few}" if "--num_samples" in line else line, folder)
             yield clock.cells(title)
 
 
@@ -125,8 +125,9 @@ def _files(bench):
     }
 
 
-def _run(line):
+def _run(line, folder):
+    """A word after @ is a path in `folder`."""
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()) as complaints:
-        status = main(line.split())
+        status = main([word.replace("@", f"{folder}/") for word in line.split()])
     if status:
         raise SystemExit(f"{line}\n{complaints.getvalue()}")

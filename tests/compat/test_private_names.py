@@ -86,6 +86,7 @@ CONTRACTS = {
     "peft/peft_model.py": {
         "prepare_inputs_for_generation": "self.base_model.prepare_inputs_for_generation = self.prepare_inputs_for"
     },
+    "torch/_inductor/mkldnn_ir.py": {"_linear_pointwise": "torch.ops.mkldnn._linear_pointwise.default"},
     "torch/nn/parallel/distributed.py": {
         "_ddp_params_and_buffers_to_ignore": "set(module._ddp_params_and_buffers_to_ignore)"
     },

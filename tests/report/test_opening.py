@@ -59,7 +59,7 @@ def test_the_sweep_after_training_reads_the_data_and_the_model_as_training_did()
 
 @pytest.mark.parametrize("names", [["a"], ["W" * 200], ["M" * 20] * 12, ["_<b>$x$&"] * 3])
 def test_a_legend_is_whole_and_clear_of_the_axes(names):
-    figure = Figure(figsize=(WIDTH, 3))
+    figure = Figure(figsize=(WIDTH, 3), layout="constrained")
 
     def draw():
         figure.subplots().plot([0, 1])

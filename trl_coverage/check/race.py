@@ -16,7 +16,7 @@ import torch
 from peft import LoraConfig
 from transformers import PreTrainedModel
 
-from trl_coverage.core.products import quick_products
+from trl_coverage.compat.products import quick_products
 
 from .types import Speed
 

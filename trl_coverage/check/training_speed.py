@@ -9,10 +9,10 @@ from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
+from trl_coverage.compat.products import onednn_is_faster, quick_products
 from trl_coverage.compat.trainers import Trainer
 from trl_coverage.compat.types import Call
 from trl_coverage.core.modes import without_cudnn_attention
-from trl_coverage.core.products import onednn_is_faster, quick_products
 from trl_coverage.data.types import Row
 from trl_coverage.objectives.tokens import IGNORED
 from trl_coverage.prefixes.folding import fold

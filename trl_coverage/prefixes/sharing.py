@@ -12,10 +12,10 @@ from torch.nn import Module
 
 from trl_coverage.compat.dpo_trainer import supply_reference
 from trl_coverage.compat.model_internals import attention_of
+from trl_coverage.compat.products import quick_products
 from trl_coverage.compat.stock_trainer import wrap_method
 from trl_coverage.compat.trainers import DPOTrainer, SFTTrainer
 from trl_coverage.compat.types import Call
-from trl_coverage.core.products import quick_products
 from trl_coverage.errors import SetupError
 
 from .comparison import disagreement

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.preprocessing import normalize
 
-from trl_coverage.core.products import quick_products
+from trl_coverage.compat.products import quick_products
 from trl_coverage.errors import SetupError
 
 from .loading import ModelMissing, loading

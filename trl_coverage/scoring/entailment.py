@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, PreTrainedModel
 
-from trl_coverage.core.products import quick_products
+from trl_coverage.compat.products import quick_products
 from trl_coverage.errors import SetupError
 
 from .loading import loading

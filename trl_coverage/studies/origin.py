@@ -28,6 +28,7 @@ class Origin(Record):
     @classmethod
     def of_study(cls, config: StudyConfig) -> Self:
         given = {each.name: value for each in fields(config) if (value := getattr(config, each.name)) != each.default}
+        given = {name: value for name, value in given.items() if not name.endswith("output_dir")}  # folders move
         origin = cls.of_keys(given)
         if not any(map(callable, given.values())):
             origin.keys = without_tokens(public_settings(_AS_JSON.dump_python(given, mode="json", fallback=str)))

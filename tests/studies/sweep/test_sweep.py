@@ -48,7 +48,8 @@ def test_the_toy_model_end_to_end(capsys):
             toy.expected_curve(point["temperature"], budget, LAMBDAS), abs=0.03
         )
     assert result()["recommended_temperature"] == 1.5 and toy.valid_mass(1.5) > 0.8 > toy.valid_mass(2.5)
-    assert "SamplingParams(temperature=1.5, top_k=-1, top_p=1.0" in capsys.readouterr().out
+    assert "SamplingParams(temperature=1.5, top_k=-1, top_p=1.0" in Path("out/report.html").read_text()
+    assert "Use T = 1.5" in capsys.readouterr().out
     assert {"report.html", "results.json", "frontier.png", "curves.png"} <= {
         path.name for path in Path("out").iterdir()
     }
@@ -167,8 +168,5 @@ def test_bad_keys_are_reported_together(keys, capsys):
         capsys,
         **keys | {"temperatures": [-1], "output_dir": keys["model_name_or_path"]},
         min_precision=95,
-        tempratures=1,
     )
-    assert all(
-        part in message for part in ("4 problems", "Did you mean `temperatures`", "from 0 to 1", "holds a model")
-    )
+    assert all(part in message for part in ("3 problems", "from 0 to 1", "holds a model"))

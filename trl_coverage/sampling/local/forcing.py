@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from trl_coverage.compat.products import quick_products
 from trl_coverage.core.models import tokenizer_of
 from trl_coverage.core.modes import in_mode
-from trl_coverage.core.products import quick_products
 from trl_coverage.data.prompts import Prompt
 from trl_coverage.data.types import Content
 from trl_coverage.errors import SetupError, refuse

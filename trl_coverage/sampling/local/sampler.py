@@ -10,10 +10,10 @@ import torch
 from transformers import PretrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from trl_coverage.compat.model_internals import prompt_token_ids
+from trl_coverage.compat.products import quick_products
 from trl_coverage.core.keys import count_problems
 from trl_coverage.core.models import tokenizer_of, underlying
 from trl_coverage.core.modes import in_mode, without_cudnn_attention
-from trl_coverage.core.products import quick_products
 from trl_coverage.core.reasoning import after_reasoning, left_open
 from trl_coverage.core.terminal import warn_once
 from trl_coverage.data.prompts import Prompt

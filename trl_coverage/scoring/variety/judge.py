@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from trl_coverage.compat.products import quick_products
 from trl_coverage.core.modes import without_cudnn_attention
-from trl_coverage.core.products import quick_products
 from trl_coverage.prefixes.attention import tree_inputs
 from trl_coverage.prefixes.comparison import runs_on_trees
 from trl_coverage.prefixes.tree import build_tree

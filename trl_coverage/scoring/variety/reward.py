@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from trl_coverage.core.products import quick_products
+from trl_coverage.compat.products import quick_products
 from trl_coverage.data.prompts import Prompt
 from trl_coverage.errors import SetupError
 from trl_coverage.sampling.local.room import tokens_per_pass

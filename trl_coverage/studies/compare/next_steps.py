@@ -34,13 +34,11 @@ def _after_sweep(run: Run, sweep: SweepResult) -> Iterator[Step]:
     keys, settings = (sweep.origin and sweep.origin.keys) or {}, sweep.recommended_settings
     frontier, variety = FrontierAnalysis().result_in(sweep), VarietyAnalysis().result_in(sweep)
     is_unsearched = frontier and keys and not keys.get("samples_file") and not SearchAnalysis().result_in(sweep)
-    can_search = (
-        not keys.get("stratified")
-        and not SearchKeys(**{name: keys.get(name) for name in Cuts._fields}).fixed_cuts.mixes_orders
-    )
+    cuts = SearchKeys(**{name: keys[name] for name in Cuts._fields if name in keys}).fixed_cuts
+    can_search = not keys.get("stratified") and not cuts.mixes_orders
     if frontier and is_unsearched and can_search:
         names = dict.fromkeys(["model_name_or_path", "eval_file", *keys])
-        search = {name: keys[name] for name in names if name in keys and name != "overwrite_output_dir"}
+        search = {name: keys[name] for name in names if name in keys}
         search |= {"output_dir": str(run.folder), "search": True}
         if frontier.scoring.kind == "prompts":  # nothing else could show that a blend is still of use
             search.setdefault("min_precision", SOUND_FLOOR)

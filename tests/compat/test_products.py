@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch.profiler import profile
 
-from trl_coverage.core import products
-from trl_coverage.core.products import quick_products
+from trl_coverage.compat import products
+from trl_coverage.compat.products import quick_products
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this build has no oneDNN")
 
