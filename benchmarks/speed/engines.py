@@ -17,6 +17,7 @@ from .serving import serving
 
 TEMPERATURES = (0.7, 1.0, 1.3)
 THREADS = int(os.environ.get("OMP_NUM_THREADS") or psutil.cpu_count(logical=False))
+MOST_SLOTS = 256  # of llama.cpp
 
 
 class Job(NamedTuple):
@@ -70,12 +71,12 @@ def ctranslate2(folder, job, compute_type, static):
 
 @contextmanager
 def llama_cpp(file, job, cache_type, banned):
-    """A slot for every sample. Those of one request share a reading of its prompt.
+    """A slot for every sample, up to its limit. Those of one request share a reading of its prompt.
 
     On a CPU it was faster without flash attention, and without a unified cache. It fails a request whose
     answer has part of a character, so such tokens are `banned`.
     """
-    slots = len(job.ids) * len(TEMPERATURES) * job.samples
+    slots = min(len(job.ids) * len(TEMPERATURES), MOST_SLOTS // job.samples) * job.samples
     settings = {"parallel": slots, "ctx-size": slots * (max(map(len, job.ids)) + job.new_tokens + 1), "cache-ram": 0}
     settings |= {"threads": THREADS, "threads-http": len(job.ids) * len(TEMPERATURES) + 1}
     settings |= {"cache-type-k": cache_type, "cache-type-v": cache_type, "flash-attn": "off"}
