@@ -14,7 +14,7 @@ validation:
   omitted_files: warn
   anchors: warn
 nav:
-  - index.md
+  - Overview: index.md
   - Walk-through: tutorial.md
   - How to:
       - how-to/see-collapse.md

@@ -74,7 +74,7 @@ def _findings(search: Search, axes: Axes) -> Iterator[str]:
             else "nothing here can show that it keeps the fine-tune. Set `min_precision`, or add references or pairs"
         )
         yield f"{search.not_recommended.settings.label} did better on the selection split, but {why}."
-    yield f"Of {search.num_settings} settings, for {search.cost:.1f} times the samples of a plain sweep."
+    yield f"The search of {search.num_settings} settings drew {search.cost:.1f} times the samples of a plain sweep."
 
 
 def _row(name: str, trial: Trial, axes: Axes, compared: bool = True) -> list[str]:
@@ -109,7 +109,7 @@ def _levers(search: Search, axes: Axes) -> Table:
 def _answers(search: Search) -> Iterator[Table]:
     rows = [[shortened(each.prompt, 60), _tally(each.before), _tally(each.after)] for each in search.examples or ()]
     if rows:
-        caption = f"The first test prompts, with up to {TALLIED} of their commonest samples. The page has more, whole."
+        caption = f"The first test prompts, with up to {TALLIED} of their commonest samples."
         yield Table("Before and after", ["prompt", "the best temperature alone", "recommended"], rows, caption)
 
 
