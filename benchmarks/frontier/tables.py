@@ -4,8 +4,8 @@ from itertools import groupby
 
 import numpy as np
 
+from trl_coverage.core.drift import DRIFT_THRESHOLD
 from trl_coverage.core.intervals import t_interval
-from trl_coverage.training.callbacks.reward_drift import DEFAULT_THRESHOLD
 
 MOST_HARM = 0.05  # nats a token that corrupt rows may cost a stable loss, beyond what they cost NLL
 MOST_SPIKE = 5  # its largest gradient norm over the median one
@@ -105,7 +105,7 @@ def _alerts(measured):
     rows = []
     for (stage, recipe), models in grouped(measured, "stage", "recipe").items():
         harmed, drift = (np.array([each[key] for each in models]) for key in ("harmed", "drift/chosen_per_token"))
-        for threshold in (DEFAULT_THRESHOLD, -0.025):
+        for threshold in (DRIFT_THRESHOLD, -0.025):
             counts = [f"{(drift[kind] < threshold).sum()} of {kind.sum()}" for kind in (harmed, ~harmed)]
             rows.append([stage, recipe, threshold, *counts])
     return table(["Split", "Pairs", "Threshold", "Hits", "False alarms"], rows)

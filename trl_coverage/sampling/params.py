@@ -88,7 +88,7 @@ class SamplingParams:
         The length is left to the caller, here and for vLLM: a study's limit would cut real replies short.
         """
         settings: dict[str, JsonValue] = {"do_sample": self.temperature > 0, "num_beams": 1, "repetition_penalty": 1.0}
-        settings |= {"no_repeat_ngram_size": 0, "min_length": 0, "min_new_tokens": 0}
+        settings |= {"no_repeat_ngram_size": 0, "min_new_tokens": 0}  # which also overrides `min_length`
         settings |= {"suppress_tokens": [], "begin_suppress_tokens": []}
         if self.temperature > 0:
             settings |= self._distribution(no_top_k=0) | {"typical_p": 1.0, "epsilon_cutoff": 0.0, "eta_cutoff": 0.0}

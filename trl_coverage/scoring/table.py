@@ -25,6 +25,7 @@ def score_prompts(
             if (scores := scorer.score(prompt, samples)) is not None:
                 if None not in (cut_off := [sample.was_cut_off for sample in samples]):
                     scores.figures["cut_off"] = cut_off.count(True) / len(samples)
+                scores.figures["empty"] = sum(not sample.text.strip() for sample in samples) / len(samples)
                 if shared := among_all.get(prompt.id):
                     scores.figures, scores.curve = scores.figures | shared.figures, shared.curve
                 table[prompt.id] = scores

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from trl_coverage.report.text import figure
 from trl_coverage.report.types import Section
+from trl_coverage.studies.sweep.analyses.drift.analysis import DriftAnalysis
 from trl_coverage.studies.sweep.analyses.frontier.analysis import FrontierAnalysis
 from trl_coverage.studies.sweep.analyses.frontier.matching import Match
 from trl_coverage.studies.sweep.analyses.frontier.result import Frontier
@@ -15,7 +16,7 @@ from .runs import Run
 
 def conclusions_of(run: Run, sections: Sequence[Section]) -> list[str]:
     """Its sections' headlines, and what no section says."""
-    the_problem_first = sorted(sections, key=lambda each: each.title != VarietyAnalysis.key)
+    the_problem_first = sorted(sections, key=lambda each: each.title not in (VarietyAnalysis.key, DriftAnalysis.key))
     found = [each.headline for each in the_problem_first if each.headline]
     if run.sweep and (frontier := FrontierAnalysis().result_in(run.sweep)):
         search = SearchAnalysis().result_in(run.sweep)

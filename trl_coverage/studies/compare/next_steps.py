@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from trl_coverage.report.steps import Step, can_be_typed, command_line
 from trl_coverage.studies.sweep.after_training import sweep_step
+from trl_coverage.studies.sweep.analyses.drift.analysis import DriftAnalysis
 from trl_coverage.studies.sweep.analyses.frontier.analysis import FrontierAnalysis
 from trl_coverage.studies.sweep.analyses.search.analysis import SearchAnalysis
 from trl_coverage.studies.sweep.analyses.variety.analysis import VarietyAnalysis
@@ -47,8 +48,15 @@ def _after_sweep(run: Run, sweep: SweepResult) -> Iterator[Step]:
             yield Step(f"{purpose}, reusing these samples", command_line("sweep", **search))
         else:
             yield Step(f"{purpose}, add to the same command", "--search true")
+    drift = DriftAnalysis().result_in(sweep)
+    if has_fallen := drift is not None and drift.has_fallen:
+        yield Step("To train again with Cal-DPO, which keeps the chosen answers likely, see", "trl-coverage dpo --help")
     if settings and (run.folder / RECOMMENDED_FILE.name).is_file():
-        yield _export_step("To write the recommended model, ready to serve", str(run.folder))
+        is_unmended = has_fallen and settings.blend == 1 and not settings.checkpoint
+        purpose = (
+            "To write this model all the same" if is_unmended else "To write the recommended model, ready to serve"
+        )
+        yield _export_step(purpose, str(run.folder))
     elif settings and sweep.vllm:
         yield Step(f"To serve the recommended setting, use {run.folder / SERVING_FILE}, or in vLLM", sweep.vllm)
 

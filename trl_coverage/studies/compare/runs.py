@@ -52,7 +52,7 @@ def _read_run(folder: Path) -> Run:
         raise SetupError(
             f"{folder} has nothing to report: no finished sweep ({SWEEP_FILE.name}) or calibration "
             f"({STUDY_FILE.name}), and no trainer_state.json with drift or recall. For a trained model, run "
-            "`trl-coverage sweep` first."
+            "`trl-coverage sweep` first. Given held-out pairs, that also measures drift."
         )
     if study:
         origin = study.origin or Origin.of_keys({_source_key(folder): study.source}, versions={})

@@ -15,6 +15,7 @@ from trl_coverage.studies.output import replacing_result, study_files, study_fol
 from trl_coverage.studies.setup import join_ranks
 
 from .analyses import ANALYSES
+from .analyses.drift.measuring import has_pairs, measure_drift
 from .analyses.search.models import Models
 from .analyses.search.run import Winner, search_beyond, space_of
 from .baseline import draw_baseline, find_baseline, unless_it_fails
@@ -57,11 +58,12 @@ def run_sweep(config: SweepConfig, analyses: Sequence[Analysis] = ANALYSES) -> d
             design = source.design(prompts, is_needed=has_references or config.insists_on_variety)
         else:
             require_something_to_measure(config, prompts, source.has_reshape(needs) and not config.explores, notes)
-        start = baseline = None
+        start = drawn = baseline = None
         with unless_it_fails(config, notes):
             start = find_baseline(config) if variety else None
 
-        models = Models(config, notes) if config.explores and not config.server_url else None
+        shows_drift = start is not None and not config.samples_file and has_pairs(prompts)
+        models = Models(config, notes, start) if (config.explores or shows_drift) and not config.server_url else None
         space = space_of(config, models, design) if config.explores and design else None
         if config.search and len(config.decoders) == 1:
             notes.append("No other decoder was tried, since a cut has one value. Give it several, or none.")
@@ -75,6 +77,8 @@ def run_sweep(config: SweepConfig, analyses: Sequence[Analysis] = ANALYSES) -> d
         if design and ranks.is_main_process:
             scorer.start_over()  # its notes are of the swept model alone
             sweep = replace(sweep, scores=score_samples(scorer, variety, design, samples))
+        if shows_drift and models and drawn and samples.provenance:
+            sweep = replace(sweep, drift=measure_drift(models, prompts, samples.provenance))
         winner = None
         if space and design and isinstance(source, DrawnSource) and (sampled := models or source.server):
             found, winner = search_beyond(sweep, space, design, sampled)

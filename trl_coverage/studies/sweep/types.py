@@ -22,6 +22,7 @@ from .design import Design
 from .settings import Settings
 
 if TYPE_CHECKING:
+    from .analyses.drift.result import Drift
     from .analyses.search.result import Search
 
 Blocks = Sequence[dict[str, PromptScores]]  # one temperature's scores: for each block, by prompt id
@@ -90,6 +91,7 @@ class Sweep:
     notes: list[str] = field(default_factory=list)  # what a reader must know; analyses add to it
     baseline: Baseline | None = None
     search: "Search | None" = None
+    drift: "Drift | None" = None
 
 
 class Source(Protocol):

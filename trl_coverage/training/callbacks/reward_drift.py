@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from transformers import TrainerControl, TrainerState, TrainingArguments
 
 from trl_coverage.compat.trainers import DPOTrainer, KTOTrainer, Trainer
+from trl_coverage.core.drift import DRIFT_THRESHOLD
 from trl_coverage.errors import SetupError, did_you_mean, refuse
 from trl_coverage.report.types import Histogram, Media, Table
 
@@ -24,7 +25,6 @@ from .unpaired_probe import UnpairedProbe
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_THRESHOLD = -0.3  # where generations began to suffer: see docs/explanation/results.md
 DEFAULT_PATIENCE = 3
 # Pairs trained between probes, per probed pair. Training on a pair takes at least two passes and probing it
 # takes one, so the wide spacing costs about 3%. A short run is probed more closely, so that it can still alert.
@@ -69,7 +69,7 @@ class RewardDriftCallback(AttachedCallback):
         *,
         steps: int | None = None,
         num_pairs: int | None = None,
-        threshold: float = DEFAULT_THRESHOLD,
+        threshold: float = DRIFT_THRESHOLD,
         patience: int = DEFAULT_PATIENCE,
         stop: bool = False,
     ) -> None:

@@ -8,13 +8,13 @@ import torch
 from trl import DPOConfig
 
 from trl_coverage.compat.dpo_trainer import stock_losses
+from trl_coverage.core.drift import DRIFT_THRESHOLD
 from trl_coverage.core.keys import key
 from trl_coverage.errors import did_you_mean, refuse
 from trl_coverage.objectives.preference import MARGIN_LOSSES
 from trl_coverage.training.callbacks.precision_recall_settings import CoverageEvalSettings
 from trl_coverage.training.callbacks.reward_drift import (
     DEFAULT_PATIENCE,
-    DEFAULT_THRESHOLD,
     drift_problems,
 )
 from trl_coverage.training.common.arguments import SharingSettings, fall_back_to_cpu, settings_in
@@ -38,7 +38,7 @@ class CalibrationSettings:
     )
     drift_num_pairs: int | None = key(None, "Pairs in the drift probe. By default 32 to 256, by the length of the run.")
     drift_threshold: float = key(
-        DEFAULT_THRESHOLD, "The `drift/chosen_per_token`, in nats, below which a probe counts as drifted."
+        DRIFT_THRESHOLD, "The `drift/chosen_per_token`, in nats, below which a probe counts as drifted."
     )
     drift_patience: int = key(DEFAULT_PATIENCE, "Drifted probes in a row that raise the alert.")
     drift_stop: bool = key(False, "End training when the drift alert fires.")

@@ -158,3 +158,9 @@ def test_the_verdict_says_what_a_temperature_can_bring_back():
     )
     assert "sound is T = 1.2, with 2.3" in said(2.2, (-0.6, -1, -0.1))
     assert "within noise" in said(1.8, (-0.2, -1, 0.3)) and "a gain" in said(0.5, (1.1, 0.5, 2))
+
+
+def test_empty_samples_are_counted_and_noted(helpers):
+    rows = as_rows(dict.fromkeys(ASKED, (PETS[0], PETS[1], " ", "")), 1.0)
+    found = sweep(samples_file=write_jsonl("samples.jsonl", rows), output_dir="out", **helpers)
+    assert values("empty") == [0.5] and any(note.startswith("50% of the recommended") for note in found["notes"])

@@ -3,6 +3,7 @@
 from trl_coverage.studies.sweep.types import Analysis
 
 from .budget.analysis import BudgetAnalysis
+from .drift.analysis import DriftAnalysis
 from .frontier.analysis import FrontierAnalysis
 from .incoherence.analysis import IncoherenceAnalysis
 from .search.analysis import SearchAnalysis
@@ -12,6 +13,7 @@ ANALYSES: list[Analysis] = [
     FrontierAnalysis(),
     SearchAnalysis(),
     VarietyAnalysis(),
+    DriftAnalysis(),
     BudgetAnalysis(),
     IncoherenceAnalysis(),
 ]

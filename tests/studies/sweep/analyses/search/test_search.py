@@ -189,7 +189,7 @@ def test_prompts_alone_are_searched_by_variety(helpers):
     keys = cure_keys(search=True, blends=[0.25], top_k=8, temperatures=[1], reshape=False, **helpers)
     found = sweep(**keys | {"eval_file": write_jsonl("alone.jsonl", rows), "baseline_model": "none"})
     assert found["search"]["by_variety"] and found["search"]["winner"] is None
-    assert found["search"]["levers"][0]["alone"]["figures"].keys() == {"distinct", "sound", "cut_off"}
+    assert found["search"]["levers"][0]["alone"]["figures"].keys() == {"distinct", "sound", "cut_off", "empty"}
 
 
 def test_few_prompts_are_searched_in_blocks():

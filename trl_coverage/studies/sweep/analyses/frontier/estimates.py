@@ -66,7 +66,7 @@ def estimate_of(blocks: Blocks, name: str, budget: int, independent: bool = True
         return over_blocks(values, prompts)
     if name == "recall" and "pass_at_1" in figure_names(blocks[0]):
         name = f"pass_at_{budget}"
-    if name in ("precision", "cut_off", "pass_at_1", "sound"):
+    if name in ("precision", "cut_off", "empty", "pass_at_1", "sound"):
         return rate_over_blocks(values, prompts * budget, one_prompt=prompts == 1)
     if name.removeprefix("pass_at_").isdecimal():
         return pass_over_blocks(values, prompts, budget, int(name.removeprefix("pass_at_")))

@@ -7,7 +7,7 @@ from trl_coverage.report.types import SampleList, Section, Table
 
 from .result import FIXED_FIGURES, Frontier
 
-_MAIN = ("precision", "recall", "distinct", "top_share", "sound", "cut_off")
+_MAIN = ("precision", "recall", "distinct", "top_share", "sound", "cut_off", "empty")
 
 
 def frontier_section(frontier: Frontier) -> Section:
@@ -43,6 +43,8 @@ def _by_temperature(frontier: Frontier) -> Iterator[Table]:
     """The main figures first, then the others, four to a table."""
     points = frontier.points
     names = list(dict.fromkeys(name for point in points for name in point.figures))
+    if "empty" in names and not any(point.figures["empty"].value for point in points):
+        names.remove("empty")
     fixed = [name for name in names if name.startswith(FIXED_FIGURES)]
     others = [name for name in names if name not in (*_MAIN, *fixed)]
     groups = [[each for each in _MAIN if each in names], *(others[at : at + 4] for at in range(0, len(others), 4))]

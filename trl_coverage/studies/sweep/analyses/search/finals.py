@@ -20,7 +20,7 @@ from .result import Trial
 from .space import Space
 from .trials import Cell, Trials
 
-_SHOWN = ("precision", "recall", "distinct", "sound", "cut_off")
+_SHOWN = ("precision", "recall", "distinct", "sound", "cut_off", "empty")
 
 
 @dataclass

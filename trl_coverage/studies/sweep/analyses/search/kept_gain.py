@@ -14,6 +14,7 @@ ANSWERS_PER_PROMPT, FEWEST_ANSWERS = 4, 256  # with few prompts, each gives more
 NLL, RANKING = "nll", "ranking"
 
 T = TypeVar("T")
+Scored = Sequence[Sequence[Sequence[float]]]  # for each prompt's answers: the log-probability and the length
 
 
 class HeldOut(NamedTuple):
@@ -34,8 +35,8 @@ def held_out_of(prompts: Sequence[Prompt]) -> HeldOut | None:
     return None
 
 
-def loss_of(kind: str, scored: Sequence[Sequence[Sequence[float]]]) -> float:
-    """From each prompt's answers, as log-probability and length: nats a token, or the share of pairs misranked."""
+def loss_of(kind: str, scored: Scored) -> float:
+    """Nats a token, or the share of pairs misranked."""
     sums, lengths = np.concatenate([np.array(each) for each in scored]).T
     if kind == NLL:
         return float(-sums.sum() / lengths.sum())

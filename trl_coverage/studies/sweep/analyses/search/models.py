@@ -20,7 +20,7 @@ from trl_coverage.studies.sweep.baseline import find_baseline
 from trl_coverage.studies.sweep.config import NO_BASELINE, SweepConfig
 from trl_coverage.studies.sweep.search_keys import DEFAULT_BLENDS
 
-from .kept_gain import HeldOut, loss_of
+from .kept_gain import HeldOut, Scored, loss_of
 
 DEFAULT_CHECKPOINTS = 3  # beside the run's own model
 START = Variant(blend=0.0)
@@ -29,9 +29,9 @@ START = Variant(blend=0.0)
 class Models:
     """What was asked for and cannot be had is refused as this is made. What a search would only have added is noted."""
 
-    def __init__(self, config: SweepConfig, notes: list[str]) -> None:
+    def __init__(self, config: SweepConfig, notes: list[str], baseline: SavedModel | None) -> None:
         self.config, self.run = config, SavedModel(config.model_name_or_path or "", config, PartialState())
-        self.start = self._find_start(notes)
+        self.start = baseline or self._find_start(notes)
         blends = sorted({1.0, *map(float, config.blends or (DEFAULT_BLENDS if config.search else ()))}, reverse=True)
         every = [Variant(checkpoint, blend) for checkpoint in [None, *self._checkpoints(notes)] for blend in blends]
         self._varied = {each: VariedModel(self.run, each, self.start) for each in (*every, START)}
@@ -52,11 +52,18 @@ class Models:
     def sampler(self, variant: Variant) -> Sampler:
         return SavedModelSampler(self.run, self.config.batch_size, load=partial(self._weights, variant))
 
-    def start_loss(self, held_out: HeldOut, drawn: Provenance) -> float | None:
+    @property
+    def can_read_with_start(self) -> bool:
         """The start is the blend at 0, so that it reads the run's own tokens."""
-        return None if self._varied[START].obstacle() else self.loss(START, held_out, drawn)
+        return not self._varied[START].obstacle()
+
+    def start_loss(self, held_out: HeldOut, drawn: Provenance) -> float | None:
+        return self.loss(START, held_out, drawn) if self.can_read_with_start else None
 
     def loss(self, variant: Variant, held_out: HeldOut, drawn: Provenance) -> float:
+        return loss_of(held_out.kind, self.likelihoods(variant, held_out, drawn))
+
+    def likelihoods(self, variant: Variant, held_out: HeldOut, drawn: Provenance) -> Scored:
         """Every rank must call this."""
         answers, most = held_out.answers, drawn.params.max_new_tokens
 
@@ -65,8 +72,7 @@ class Models:
             yield from ({places[at]: own} for at, own in log_likelihoods(sampler, [answers[at] for at in places], most))
 
         settings = ["likelihood", asdict(self.identity(variant)), drawn.prompt_format, most]
-        scored = self._memo.values("Held-out answers", settings, [(p.id, texts) for p, texts in answers], compute)
-        return loss_of(held_out.kind, scored)
+        return self._memo.values("Held-out answers", settings, [(p.id, texts) for p, texts in answers], compute)
 
     @cached_property
     def _memo(self) -> Memo:

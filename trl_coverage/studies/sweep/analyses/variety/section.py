@@ -8,7 +8,7 @@ from trl_coverage.report.types import SampleList, Section, Table
 from .result import BaselineFigures, Grouped, PromptVariety, VarietyFindings
 
 PROMPT_CHARACTERS, ANSWER_CHARACTERS = 70, 50
-_IN_SHORT = {True: "The fine-tune lost variety. ", False: "No loss of variety shows. ", None: ""}
+SOUND_ENOUGH = 0.5  # of a baseline, whose junk counts for no variety
 
 
 def variety_section(findings: VarietyFindings) -> Section:
@@ -19,7 +19,17 @@ def variety_section(findings: VarietyFindings) -> Section:
         about.append(f"Before is `{baseline.model}`, on the same prompts in the same format.")
         tables.insert(0, _baseline(baseline))
     samples = [each for prompt in variety.worst for each in _samples(prompt)]
-    return Section("variety", about, tables, samples=samples, headline=_IN_SHORT[findings.is_lost] + variety.verdict)
+    return Section("variety", about, tables, samples=samples, headline=_in_short(findings) + variety.verdict)
+
+
+def _in_short(findings: VarietyFindings) -> str:
+    if findings.baseline is None or findings.is_lost is None:
+        return ""
+    if findings.is_lost:
+        return "The fine-tune lost variety. "
+    if (sound := findings.baseline.figures["sound"].value) < SOUND_ENOUGH:
+        return f"No loss of variety shows, but one could hide, since the baseline is only {sound:.0%} sound. "
+    return "No loss of variety shows. "
 
 
 def _baseline(baseline: BaselineFigures) -> Table:
