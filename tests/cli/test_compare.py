@@ -160,6 +160,16 @@ def test_without_a_search_a_run_is_read_at_the_temperature_that_meets_the_floor(
         assert point != max(frontier["points"], key=lambda each: each["figures"]["recall"]["value"])
 
 
+def test_with_one_reference_a_prompt_it_says_what_the_verdict_counts(recipe, helpers, capsys):
+    rows = [{"prompt": f"{n}?", "completion": f"{n} a"} for n in range(40)]
+    keys = recipe | helpers | {"eval_file": write_jsonl("single.jsonl", rows), "variety": True, "scoring": "texts"}
+    keys |= {"search": False, "top_k": None, "blends": None, "temperatures": [1], "max_steps": 1}
+    keys |= {"baseline_model": "none", "num_samples": 2, "max_new_tokens": 3}
+    found, printed = compare("--vary", "loss_type=nll,gem", "--seeds", "1", **keys), capsys.readouterr().out
+    assert found["by_variety"] and "draws 80 samples" in printed and "too few references" in printed
+    assert "a fluent wrong answer counts too" in Path("out/report.html").read_text()
+
+
 def test_a_dry_run_trains_nothing(recipe, capsys):
     run("compare", "--vary", "loss_type=nll,gem", "--dry_run", **recipe | {"max_steps": -1, "num_train_epochs": 2})
     assert "about 12 steps" in capsys.readouterr().out and not Path("runs/compare").exists()

@@ -37,6 +37,7 @@ from .run_folder import RUN_FILE
 from .training import train_as
 
 MOST_PLAIN_SWEEPS = 3.5  # a search, and its winner at every cooler temperature
+JUDGED_BY_VARIETY = " These prompts have too few references for recall, so the verdict counts different sound answers."
 
 
 def carry_out(plan: Plan, folder: Path, dry_run: bool) -> None:
@@ -111,20 +112,23 @@ def _check_and_price(plan: Plan, output: OutputFolder, dry_run: bool) -> tuple[l
         raise SetupError("The variants would hold out different prompts. Give them one `eval_file`.")
     refuse((replace(sweep, eval_file=None, dataset_name=HELD_OUT) if first.held_out else sweep).problems())
     prompts = first.held_out or read_prompts(sweep)
-    count = len(scorer_for(sweep, prompts).usable(prompts, sweep.num_prompts))
+    scorer = scorer_for(sweep, prompts)
+    count = len(scorer.usable(prompts, sweep.num_prompts))
     if first.held_out and not dry_run:
         rows = ({**row, "prompt": p.content, **p.template_columns()} for p in prompts for row in p.rows)
         output.write(HELD_OUT, "".join(json.dumps(row, default=str) + "\n" for row in rows))
 
     blocks = default_blocks(count) if sweep.num_blocks is None else sweep.num_blocks
-    samples = count * (2 * blocks or 1) * (sweep.num_samples or DEFAULT_NUM_SAMPLES) * max(len(sweep.grid), 3)
+    samples = count * (2 * blocks or 1) * (sweep.num_samples or DEFAULT_NUM_SAMPLES)
     finished = sum(_is_finished(run) and not run.recipe["overwrite_output_dir"] for run in plan.runs)
-    search = f"at most {round(MOST_PLAIN_SWEEPS * samples):,} samples" if sweep.search else "every setting"
+    search = "every setting" if sweep.explores else f"{samples * len(sweep.grid):,} samples"
+    if sweep.search:
+        search = f"at most {round(MOST_PLAIN_SWEEPS * samples * max(len(sweep.grid), 3)):,} samples"
     steps = _steps(plan, first.rows)
     return inputs, (
         f"This trains {len(plan.runs)} models, {finished} of them finished already, for {steps} each. "
         f"It then draws {search} from each, on {count:,} prompt{'s' * (count > 1)}. After the first, it says how long "
-        "the rest will take."
+        "the rest will take." + JUDGED_BY_VARIETY * (not scorer.sees_variety and sweep.variety is not False)
     )
 
 

@@ -21,7 +21,7 @@ def print_report(report: Report, page: Path, wrote: str = "") -> None:
     _print_conclusions(console, report)
     for source in report.sources:
         facts = "; ".join(f"{name}: {fact}" for name, fact in source.facts.items())
-        console.print(printable(f"{source.run} comes from {facts}"), style="dim")
+        console.print(printable(f"{source.run} ({facts})"), style="dim")
     for section in report.opening:
         _print_section(console, section)
     if len(report.details) == 1:
@@ -35,7 +35,8 @@ def print_report(report: Report, page: Path, wrote: str = "") -> None:
     for note in report.notes:
         console.print(f"Note: {printable(note)}")
     _print_conclusions(console, report)
-    written = f"Wrote to {page.parent}: {wrote + ', ' * bool(wrote)}the report and its figures.\nReport: {page}"
+    figures = " and its figures" * bool(report.pictures)
+    written = f"Wrote to {page.parent}: {wrote + ', ' * bool(wrote)}the report{figures}.\nReport: {page}"
     console.print(f"\n{printable(written)}", soft_wrap=True)
     if report.next_steps:
         console.print(f"\n{steps_in_words(report.next_steps)}", soft_wrap=True)

@@ -82,6 +82,7 @@ def collect(key: str, trials: Mapping[str, Sequence[Trial]], origin: Origin) -> 
         differences=differences,
         notes=[
             *_unrecommended(read),
+            *_at_the_edge(read),
             *dict.fromkeys(note for note in first.sweep.notes if all(note in each.sweep.notes for each in others)),
         ],
     )
@@ -94,6 +95,15 @@ def _unrecommended(read: Mapping[str, Sequence[_Read]]) -> Iterator[str]:
                 f"{name}: in {count} of {len(own)} runs nothing meets the floor, or too few samples are right to "
                 "choose by. They count all the same."
             )
+
+
+def _at_the_edge(read: Mapping[str, Sequence[_Read]]) -> Iterator[str]:
+    for name, own in read.items():
+        grid = [point.temperature for point in own[0].frontier.points]
+        chosen = [settings.temperature for each in own if (settings := each.sweep.recommended_settings)]
+        for edge, end, beyond in ((grid[0], "lowest", "lower"), (grid[-1], "highest", "higher")):
+            if len(grid) > 1 and edge and chosen.count(edge) > len(own) / 2:
+                yield f"{name}: most runs chose the {end} temperature, and may do better with {beyond} `temperatures`."
 
 
 def _read(trial: Trial) -> _Read:
@@ -126,6 +136,13 @@ def _seed_result(read: _Read, frontier: NDArray, scale: int) -> SeedResult:
     if not search and (point := read.frontier.recommended):
         at = min(read.frontier.points.index(point), frontier.shape[2] - 1)
     precision, recall = frontier[:, :, at].mean(axis=0).tolist()
+    chosen = (search.winner or search.best_temperature) if search else read.frontier.recommended
+    matching = chosen.figures.get("precision") if chosen and read.frontier.by_variety else None
     return SeedResult(
-        seed=read.trial.seed, settings=settings, precision=precision, recall=recall * scale, logged=logged
+        seed=read.trial.seed,
+        settings=settings,
+        precision=precision,
+        recall=recall * scale,
+        by_references=matching.value if matching else None,
+        logged=logged,
     )

@@ -1,13 +1,13 @@
 """What a report's runs come to, in a few sentences."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from trl_coverage.report.text import figure
 from trl_coverage.report.types import Section
 from trl_coverage.studies.sweep.analyses.drift.analysis import DriftAnalysis
 from trl_coverage.studies.sweep.analyses.frontier.analysis import FrontierAnalysis
 from trl_coverage.studies.sweep.analyses.frontier.matching import Match
-from trl_coverage.studies.sweep.analyses.frontier.result import Frontier
+from trl_coverage.studies.sweep.analyses.frontier.result import BY_REFERENCES, Frontier
 from trl_coverage.studies.sweep.analyses.search.analysis import SearchAnalysis
 from trl_coverage.studies.sweep.analyses.variety.analysis import VarietyAnalysis
 
@@ -53,8 +53,12 @@ def _training(run: Run) -> Iterator[str]:
         if series := history.series(f"drift/{name}chosen_per_token"):
             change, where = series[max(series)], f" of {name[:-1]}" * bool(name)
             yield f"The chosen answers{where} {'lost' if change < 0 else 'gained'} {abs(change):.2g} nats a token."
-    for figure_name, sets, scale in (("distinct", history.variety_sets(), 1), ("recall", history.coverage_sets(), 100)):
-        for name in sets:
-            series = history.series(f"eval_{name}{figure_name}")
-            steps = ", and ".join(f"{scale * series[at]:.1f} at step {at}" for at in sorted({min(series), max(series)}))
-            yield f"In training, {figure_name}{f' on {name[:-1]}' * bool(name)} was {steps}."
+    for names, sets in ((("distinct", "sound"), history.variety_sets()), (BY_REFERENCES, history.coverage_sets())):
+        for each in sets:
+            moves = (_move(name, history.series(f"eval_{each}{name}")) for name in names)
+            yield f"In training{f' on {each[:-1]}' * bool(each)}, {', and '.join(moves)}."
+
+
+def _move(name: str, by_step: Mapping[int, float]) -> str:
+    first, last = (format(by_step[at], ".1f" if name == "distinct" else ".0%") for at in (min(by_step), max(by_step)))
+    return f"{name} went from {first} to {last}" if len(by_step) > 1 else f"{name} was {last}"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from trl_coverage.report.steps import Step, can_be_typed, command_line
+from trl_coverage.sampling.shards import whole_weights
 from trl_coverage.studies.sweep.after_training import sweep_step
 from trl_coverage.studies.sweep.analyses.drift.analysis import DriftAnalysis
 from trl_coverage.studies.sweep.analyses.frontier.analysis import FrontierAnalysis
@@ -27,8 +28,10 @@ def next_steps(run: Run) -> Iterator[Step]:
         yield from _after_comparison(run, run.comparison)
     elif run.calibration:
         yield Step("To answer with it, in Python", f"trl_coverage.load_calibrated({str(run.folder)!r})")
-    else:
+    elif whole_weights(run.folder):
         yield sweep_step(run.folder, run.recipe)
+    else:
+        yield Step("This folder has no model to sweep. To keep one, end the script with", "trainer.save_model()")
 
 
 def _after_sweep(run: Run, sweep: SweepResult) -> Iterator[Step]:

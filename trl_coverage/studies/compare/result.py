@@ -16,6 +16,7 @@ class SeedResult(Record):
     settings: Settings | None  # where its search saw most recall; None if it recommends nothing
     precision: float  # there, on the test split
     recall: float
+    by_references: float | None = None  # the precision there, where the two above are `sound` and `distinct`
     logged: dict[str, float]  # for DPO: accuracy and drift at the end of training
 
 

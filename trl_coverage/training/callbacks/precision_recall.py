@@ -15,6 +15,7 @@ from trl_coverage.core.terminal import printable
 from trl_coverage.data.prompts import Prompt, held_out_prompts
 from trl_coverage.data.types import Row
 from trl_coverage.errors import SetupError
+from trl_coverage.report.text import label
 from trl_coverage.report.types import Chart, Media, Table
 from trl_coverage.scoring.base import recall_of
 from trl_coverage.scoring.embedding import DEFAULT_EMBEDDING_MODEL
@@ -29,6 +30,7 @@ from .reward_drift import drift_figure_in
 from .trackers import before_the_summary, is_run_summary, log_media, log_scalars
 
 TABLE_PROMPTS, TABLE_SAMPLES = 16, 8
+PRINTED = {"distinct": ".2f", "sound": ".0%", "precision": ".0%", "recall": ".0%", "cut_off": ".0%"}
 EvalData: TypeAlias = Iterable[Row] | Mapping[str, Iterable[Row]]
 _DEFAULTS = CoverageEvalSettings()
 
@@ -200,7 +202,12 @@ class PrecisionRecallCallback(AttachedCallback):
             lines.append(f"The verifier gave None for {left_out} of {len(meter.prompts)} prompts, which are left out.")
         new = [line for line in [self._choices[name], *lines, *meter.scorer.notes()] if line not in self._told]
         self._told.update(new)
-        print(printable("\n  ".join([f"Coverage evaluation{name and f' of {name}'}: {cost}", *new])), flush=True)
+        opening = f"Coverage evaluation{name and f' of {name}'}: {cost}"
+        print(printable("\n  ".join(filter(None, [opening, _in_short(measurement.figures), *new]))), flush=True)
+
+
+def _in_short(figures: Mapping[str, float]) -> str:
+    return ", ".join(f"{label(name)} {figures[name]:{spec}}" for name, spec in PRINTED.items() if name in figures)
 
 
 def _media(meter: SetMeter, measurement: Measurement, prefix: str) -> dict[str, Media]:

@@ -12,6 +12,7 @@ from transformers import TrainerControl, TrainerState, TrainingArguments
 
 from trl_coverage.compat.trainers import DPOTrainer, KTOTrainer, Trainer
 from trl_coverage.core.drift import DRIFT_THRESHOLD
+from trl_coverage.core.terminal import printable
 from trl_coverage.errors import SetupError, did_you_mean, refuse
 from trl_coverage.report.types import Histogram, Media, Table
 
@@ -118,6 +119,9 @@ class RewardDriftCallback(AttachedCallback):
         self._streaks = {name: _Streak(**stored.get("sets", {}).get(name, overall)) for name in self.probe(state).sets}
         if self._last_step < 0:
             self._measure(state, control)
+            if state.is_world_process_zero:
+                every = f"every {self.interval(state)} steps of {state.max_steps}, and at the end"
+                print(f"Reward drift is probed {every}. `drift_steps`, or the callback's `steps`, sets that.")
         elif self.stop and overall["alerted"]:
             control.should_training_stop = True
             if state.is_world_process_zero:
@@ -172,8 +176,11 @@ class RewardDriftCallback(AttachedCallback):
         log_scalars(self.trainer, _named(self._latest))
         log_media(self.trainer, lambda: _media(self.probe(state), self.trainer.args.beta * ratios))
         for name, streak in self._streaks.items():
-            drifted = self._latest[name]["drift/chosen_per_token"] < self.threshold
-            streak.probes_below = streak.probes_below + 1 if drifted else 0
+            change = self._latest[name]["drift/chosen_per_token"]
+            streak.probes_below = streak.probes_below + 1 if change < self.threshold else 0
+            if state.global_step and state.is_world_process_zero:
+                moved = f"The chosen answers{name and f' of {printable(name)}'} have moved {change:+.2f} nats a token"
+                print(f"{moved} by step {state.global_step}. The alert is for a stay below {self.threshold:g}.")
         self._judge(state, control, is_last=state.global_step >= state.max_steps)
 
     def _judge(self, state: TrainerState, control: TrainerControl, is_last: bool) -> None:
