@@ -109,7 +109,8 @@ def run_line(line):
 )
 def test_the_examples_run(reader, page, wandb_folder):
     text = PAGES[page].read_text()
-    for name in set(re.findall(r"(?:model_name_or_path |from_pretrained\(\")(runs/\w+)", text)):
+    read = set(re.findall(r"(?:model_name_or_path |from_pretrained\(\")(runs/\w+)", text))
+    for name in read - set(re.findall(r"trl-coverage (?:sft|dpo) .*--output_dir (runs/\w+)", text)):
         save_trained_adapter("my_model", name)
     if "trainer.add_callback" in text:
         reader["trainer"] = dpo("my_model", pairs(4), trainer=DPOTrainer, config=DPOConfig)

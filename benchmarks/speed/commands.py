@@ -89,10 +89,11 @@ def timings(bench):
         "`PrecisionRecallCallback`": f"{sft} --output_dir @run --max_steps 8 --save_steps 4 --save_strategy steps "
         "--eval_strategy steps --eval_steps 8 --coverage_eval --coverage_stop \\n --coverage_num_samples 4",
         "`RewardDriftCallback`": f"{dpo} --output_dir @dpo --max_steps 2 --drift_steps 1",
-        "`sweep`, 10 prompts": f"{sweep} --num_prompts 10 --num_samples 4 --temperatures 1 --output_dir @small",
-        "`sweep`, 24 prompts": f"{sweep} --num_samples 8 --temperatures 0.7 1 1.3 --output_dir @sweep",
-        "`sweep --search`, 24 prompts": f"{sweep} --num_samples 4 --temperatures 0.7 1 1.3 "
-        "--variety false --search true --output_dir @search",
+        "`sweep`, 10 prompts x 4 samples": f"{sweep} --num_prompts 10 --num_samples 4 --temperatures 1 "
+        "--output_dir @small",
+        "`sweep`, 24 prompts x 24 samples": f"{sweep} --num_samples 8 --temperatures 0.7 1 1.3 --output_dir @sweep",
+        "`sweep --search`, from 24 prompts x 12 samples, without variety": f"{sweep} --num_samples 4 "
+        "--temperatures 0.7 1 1.3 --variety false --search true --output_dir @search",
         "`calibrate`, 60 questions": f"calibrate --model_name_or_path {MODEL} --eval_file @questions.jsonl "
         "--num_shots 4 --max_new_tokens 8 --num_samples 5 --nli_model cross-encoder/nli-deberta-v3-xsmall "
         "--output_dir @calibration",

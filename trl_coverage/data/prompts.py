@@ -51,8 +51,9 @@ class Prompt:
         return _texts(listed) or _texts(completions or self.values("chosen"))
 
     def pairs(self) -> list[tuple[str, str]]:
-        """The chosen and the rejected text of each row that has both."""
-        texts = (_texts([row.get("chosen"), row.get("rejected")]) for row in self.rows)
+        """The chosen and the rejected text of each row in which both are replies to this prompt."""
+        sides = ([row.get("chosen"), row.get("rejected")] for row in self.rows)
+        texts = (_texts(each) for each in sides if _are_single_replies(*each))
         return sorted((each[0], each[1]) for each in texts if len(each) == 2)
 
     def aliases(self) -> list[str]:
@@ -177,6 +178,12 @@ def read_prompt(where: str, row: Row, renamed: Mapping[str, str], as_chat: bool 
         )
     tools, options = (standard.get(name) for name in TEMPLATE_INPUTS)
     return Prompt(content, {**({"tools": tools} if tools else {}), **(options or {})}, where, [named])
+
+
+def _are_single_replies(chosen: object, rejected: object) -> bool:
+    """Not so where they part before their last turn, or go on from the prompt for several turns."""
+    before, others = (each[:-1] if is_conversation(each) else [] for each in (chosen, rejected))
+    return before == others and not (before and before[0]["role"] == "assistant")
 
 
 def _is_only_unwanted(prompt: Prompt) -> bool:

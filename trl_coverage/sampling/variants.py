@@ -59,12 +59,15 @@ class VariedModel:
             return None
         if self.start is None:
             return "the model that the run started from is not known. Name it with `baseline_model`"
-        if self.variant.blend == 0 and self._has_the_starts_tokens:
+        if self.variant.blend == 0 and self.has_the_starts_tokens:
             return None
         if any(each and works_on_sequences(each) for each in (self._source.adapter, self.start.adapter)):
             return "this kind of adapter cannot be merged"
         if _shape(self.start) != _shape(self.run):
             return f"{self.start.name} is of another shape"
+        own = self.run.tokenizer.get_vocab()
+        if any(own.get(token, number) != number for token, number in self.start.tokenizer.get_vocab().items()):
+            return f"{self.start.name} numbers its tokens differently"
         if self.run.keys.load_in_4bit and not self._scales:
             return "in 4 bits, only a new LoRA adapter can be blended. Remove `load_in_4bit`"
         return None
@@ -77,7 +80,7 @@ class VariedModel:
         """At most two models are in memory at once, and only one on the accelerator."""
         if obstacle := self.obstacle():
             raise SetupError(f"`blends`: {obstacle}.")
-        if self.variant.blend == 0 and self.start and self._has_the_starts_tokens:
+        if self.variant.blend == 0 and self.start and self.has_the_starts_tokens:
             return self.start.load_unmerged()
         model, share = self._source.load_unmerged(on_cpu=for_export, dequantized=for_export), self.variant.blend
         if self._shards:
@@ -90,7 +93,7 @@ class VariedModel:
         return model
 
     @property
-    def _has_the_starts_tokens(self) -> bool:
+    def has_the_starts_tokens(self) -> bool:
         return self.start is not None and self.start.tokenizer.get_vocab() == self.run.tokenizer.get_vocab()
 
     @cached_property

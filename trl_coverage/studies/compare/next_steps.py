@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from trl_coverage.core.run_files import checkpoints_in
 from trl_coverage.report.steps import Step, can_be_typed, command_line
 from trl_coverage.sampling.shards import whole_weights
 from trl_coverage.studies.sweep.after_training import sweep_step
@@ -28,8 +29,8 @@ def next_steps(run: Run) -> Iterator[Step]:
         yield from _after_comparison(run, run.comparison)
     elif run.calibration:
         yield Step("To answer with it, in Python", f"trl_coverage.load_calibrated({str(run.folder)!r})")
-    elif whole_weights(run.folder):
-        yield sweep_step(run.folder, run.recipe)
+    elif saved := [*filter(whole_weights, [*checkpoints_in(run.folder), run.folder])]:
+        yield sweep_step(saved[-1], run.recipe)
     else:
         yield Step("This folder has no model to sweep. To keep one, end the script with", "trainer.save_model()")
 

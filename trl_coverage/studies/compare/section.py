@@ -63,7 +63,8 @@ def comparison_section(found: Comparison) -> Section:
             [found.key, "seed", "best setting", good, wide, *["precision"] * has_references],
             runs,
             "Each setting was chosen on the selection split, and its figures are of the test split."
-            + " Precision is the share of samples that match a reference." * has_references,
+            + " Precision is nearness to the prompt's reference, which a wrong answer on its topic can have too."
+            * has_references,
         ),
     ]
     verdicts = "; ".join(

@@ -15,7 +15,7 @@ from trl_coverage.studies.output import replacing_result, study_files, study_fol
 from trl_coverage.studies.setup import join_ranks
 
 from .analyses import ANALYSES
-from .analyses.drift.measuring import has_pairs, measure_drift
+from .analyses.drift.measuring import NO_DRIFT, has_pairs, measure_drift
 from .analyses.search.models import Models
 from .analyses.search.run import Winner, search_beyond, space_of
 from .baseline import draw_baseline, find_baseline, unless_it_fails
@@ -79,6 +79,8 @@ def run_sweep(config: SweepConfig, analyses: Sequence[Analysis] = ANALYSES) -> d
             sweep = replace(sweep, scores=score_samples(scorer, variety, design, samples))
         if shows_drift and models and drawn and samples.provenance:
             sweep = replace(sweep, drift=measure_drift(models, prompts, samples.provenance))
+        if sweep.drift is None and any(each.values("rejected") for each in prompts):
+            notes.append(NO_DRIFT)
         winner = None
         if space and design and isinstance(source, DrawnSource) and (sampled := models or source.server):
             found, winner = search_beyond(sweep, space, design, sampled)

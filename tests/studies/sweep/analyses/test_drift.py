@@ -1,5 +1,7 @@
 """A sweep of held-out pairs says how far the chosen answers fell, whatever trained the model."""
 
+import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +15,10 @@ from tests.support.commands import python, run, write_recipe
 from tests.support.data import pairs, write_jsonl
 from tests.support.models import save_trained_adapter
 from tests.support.sweeps import QUESTIONS, result, sweep
+from trl_coverage.data.prompts import held_out_prompts
+from trl_coverage.errors import SetupError
 from trl_coverage.studies.sweep.analyses.drift.analysis import DriftAnalysis
-from trl_coverage.studies.sweep.analyses.drift.measuring import drift_between
+from trl_coverage.studies.sweep.analyses.drift.measuring import NO_DRIFT, drift_between
 
 ROWS = pairs(20)
 
@@ -54,8 +58,34 @@ def test_the_figures_are_those_of_plain_forward_passes(keys, tuned):
     for name, chosen, rejected in zip(("ranked_before", "ranked_after"), *scores.values(), strict=True):
         assert found[name] == pytest.approx(np.mean(np.divide(*chosen.T) > np.divide(*rejected.T)))
     assert found["num_pairs"] == len(ROWS)
-    assert sweep(**tuned, baseline_model="none")["drift"] is None
-    assert sweep(**tuned | {"eval_file": write_jsonl("other.jsonl", QUESTIONS)})["drift"] is None
+    unpaired = sweep(**tuned | {"eval_file": write_jsonl("other.jsonl", QUESTIONS)})
+    assert unpaired["drift"] is None and NO_DRIFT not in unpaired["notes"]
+
+
+def test_with_no_baseline_or_one_with_other_token_ids_it_says_so_and_blends_nothing(keys, tuned):
+    path = Path(shutil.copytree(keys["model_name_or_path"], "renumbered"), "tokenizer.json")
+    saved = json.loads(path.read_text())
+    ids = saved["model"]["vocab"]
+    ids["a"], ids["b"] = ids["b"], ids["a"]
+    path.write_text(json.dumps(saved))
+    for baseline in ("none", "renumbered"):
+        found = sweep(**tuned, baseline_model=baseline)
+        assert found["drift"] is None and NO_DRIFT in found["notes"]
+    with pytest.raises(SetupError, match="numbers its tokens differently"):
+        sweep(**tuned, baseline_model="renumbered", blends=[0.5])
+
+
+def test_only_pairs_that_differ_in_their_last_turn_alone_are_read():
+    def turns(*texts):
+        return [{"role": "user" if "?" in each else "assistant", "content": each} for each in texts]
+
+    rows = [
+        {"chosen": turns("1?", "a", "2?", "yes"), "rejected": turns("1?", "a", "2?", "no")},
+        {"prompt": turns("3?"), "chosen": turns("up"), "rejected": turns("down")},
+        {"chosen": turns("4?", "a", "5?", "b"), "rejected": turns("4?", "c", "6?", "d")},
+        {"prompt": turns("7?"), "chosen": turns("a", "8?", "b"), "rejected": turns("a", "8?", "c")},
+    ]
+    assert [each.pairs() for each in held_out_prompts(rows)] == [[("yes", "no")], [("up", "down")], [], []]
 
 
 def test_two_ranks_and_a_search_measure_the_same(tuned):

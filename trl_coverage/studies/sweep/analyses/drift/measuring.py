@@ -15,6 +15,11 @@ from trl_coverage.studies.sweep.analyses.search.models import START, Models
 
 from .result import Drift
 
+NO_DRIFT = (
+    "How far the chosen answers fell was not measured. That needs a local model, `variety`, and a baseline with the "
+    "same vocabulary, which `baseline_model` can name; and two pairs or more that differ only in their last turn."
+)
+
 
 def has_pairs(prompts: Sequence[Prompt]) -> bool:
     """Two, since one gives no interval."""
@@ -24,7 +29,7 @@ def has_pairs(prompts: Sequence[Prompt]) -> bool:
 def measure_drift(models: Models, prompts: Sequence[Prompt], drawn: Provenance) -> Drift | None:
     """Every rank must call this."""
     held_out = held_out_of([in_format(each, drawn.prompt_format) for each in prompts])
-    if held_out is None or not models.can_read_with_start:
+    if held_out is None or not models.start_has_the_same_tokens:
         return None
     before, after = (models.likelihoods(each, held_out, drawn) for each in (START, Variant()))
     return drift_between(before, after, drawn.params.max_new_tokens)

@@ -53,12 +53,12 @@ class Models:
         return SavedModelSampler(self.run, self.config.batch_size, load=partial(self._weights, variant))
 
     @property
-    def can_read_with_start(self) -> bool:
-        """The start is the blend at 0, so that it reads the run's own tokens."""
-        return not self._varied[START].obstacle()
+    def start_has_the_same_tokens(self) -> bool:
+        return self._varied[START].has_the_starts_tokens
 
     def start_loss(self, held_out: HeldOut, drawn: Provenance) -> float | None:
-        return self.loss(START, held_out, drawn) if self.can_read_with_start else None
+        """The start is the blend at 0, so that it reads the run's own tokens."""
+        return None if self._varied[START].obstacle() else self.loss(START, held_out, drawn)
 
     def loss(self, variant: Variant, held_out: HeldOut, drawn: Provenance) -> float:
         return loss_of(held_out.kind, self.likelihoods(variant, held_out, drawn))
