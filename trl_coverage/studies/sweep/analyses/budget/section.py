@@ -45,7 +45,8 @@ def budget_section(study: ByBudget) -> Section:
     if conditions.response:
         caption = "How fast the log of a task's success chance rises with temperature, with 95% intervals."
         pictures.append(picture("response", caption, lambda: _response_figure(conditions)))
-    choices = ", ".join(f"T = {row.temperature:g} at k = {row.k}" for row in _rows(study))
+    alike = groupby(_rows(study), key=lambda row: row.temperature)
+    choices = "; ".join(f"T = {t:g} at k = {', '.join(str(row.k) for row in rows)}" for t, rows in alike)
     shown, headline = [each for each in tables if each.rows], f"For pass@k, use {choices}."
     return Section("best temperature by budget", findings, shown, pictures, headline=headline)
 
