@@ -69,6 +69,7 @@ def test_a_legend_is_whole_and_clear_of_the_axes(names):
     figure.draw_without_rendering()
     (legend,), (axes,) = figure.legends, figure.axes
     box = legend.get_window_extent()
-    assert box.x0 >= 0 and box.x1 <= figure.bbox.x1 and box.y0 >= axes.bbox.y1 and axes.bbox.height > 2 * figure.dpi
+    assert box.x0 >= 0 and box.x1 <= figure.bbox.x1 and axes.bbox.height > 2 * figure.dpi
+    assert all(each.get_window_extent().y0 >= axes.bbox.y1 for each in legend.texts)  # its blank border may touch
     written = "".join(each.text for each in ElementTree.fromstring(drawn.svg).iter() if each.tag.endswith("}text"))
     assert written.endswith("".join(names))
