@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.commands import python, write_recipe
+from tests.support.commands import TWO_RANKS, python, write_recipe
 from tests.support.models import make_model
 from tests.support.sweeps import QUESTIONS, fails, result, stored, sweep
 from tests.support.training import Killed
@@ -85,8 +85,7 @@ def test_a_store_of_format_one_is_read_and_a_newer_one_refused(keys, capsys):
 @pytest.mark.xdist_group("two_ranks")
 def test_two_ranks_share_the_work_and_draw_the_same(keys):
     alone = sweep(**keys | {"output_dir": "alone"})
-    launcher = ["-m", "torch.distributed.run", "--standalone", "--local_addr", "127.0.0.1", "--nproc_per_node", 2]
-    python(*launcher, "-m", "trl_coverage", "sweep", "--config", write_recipe("recipe.yaml", **keys))
+    python("-m", *TWO_RANKS, "-m", "trl_coverage", "sweep", "--config", write_recipe("recipe.yaml", **keys))
     assert [len(path.read_text().splitlines()) for path in Path("out").glob("samples*")] == [97, 97]
     assert stored() == stored("alone") and result()["points"] == alone["points"]
     sweep(**keys)  # one rank reads what two wrote

@@ -14,6 +14,8 @@ from trl_coverage.cli.main import main
 
 from .data import ROOT
 
+TWO_RANKS = ["torch.distributed.run", "--standalone", "--local_addr", "127.0.0.1", "--nproc_per_node", 2]
+
 
 def write_recipe(path, **keys):
     Path(path).write_text(yaml.safe_dump(keys))
@@ -64,7 +66,7 @@ def on_two_ranks(backend, commands, folder):
     plan = Path(folder, "plan.json")
     worker = ["-m", "tests.support.rank_worker", plan]
     if backend in ("ddp", "zero2"):
-        launcher = ["torch.distributed.run", "--standalone", "--local_addr", "127.0.0.1", "--nproc_per_node", 2]
+        launcher = TWO_RANKS
         flags = ["--deepspeed", str(ROOT / "accelerate_configs/deepspeed/zero2.json")] if backend == "zero2" else []
     else:
         launcher = ["accelerate.commands.launch", "--config_file", ROOT / f"accelerate_configs/{backend}.yaml"]

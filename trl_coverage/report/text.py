@@ -2,6 +2,7 @@
 
 from trl_coverage.core.intervals import Estimate
 
+WORTH_A_NOTE = 0.1  # the share of samples that are cut off, or empty
 _LABELS = {"f_8": "F₈", "f_1_8": "F₁/₈", "_minus_": " - ", "pass_at_": "pass@", "_": " "}
 
 

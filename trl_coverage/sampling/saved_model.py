@@ -78,6 +78,10 @@ class SavedModel:
             encode_prompt(self.tokenizer, self.config, prompt, max_new_tokens)
 
     @cached_property
+    def vocabulary(self) -> dict[str, int]:
+        return self.tokenizer.get_vocab()
+
+    @cached_property
     def loaded(self) -> PreTrainedModel:
         return ready_to_sample(self.load_unmerged())
 

@@ -65,8 +65,8 @@ class VariedModel:
             return "this kind of adapter cannot be merged"
         if _shape(self.start) != _shape(self.run):
             return f"{self.start.name} is of another shape"
-        own = self.run.tokenizer.get_vocab()
-        if any(own.get(token, number) != number for token, number in self.start.tokenizer.get_vocab().items()):
+        own = self.run.vocabulary
+        if any(own.get(token, number) != number for token, number in self.start.vocabulary.items()):
             return f"{self.start.name} numbers its tokens differently"
         if self.run.keys.load_in_4bit and not self._scales:
             return "in 4 bits, only a new LoRA adapter can be blended. Remove `load_in_4bit`"
@@ -94,7 +94,7 @@ class VariedModel:
 
     @property
     def has_the_starts_tokens(self) -> bool:
-        return self.start is not None and self.start.tokenizer.get_vocab() == self.run.tokenizer.get_vocab()
+        return self.start is not None and self.start.vocabulary == self.run.vocabulary
 
     @cached_property
     def _shards(self) -> list[Path]:

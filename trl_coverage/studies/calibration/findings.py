@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
+from trl_coverage.report.text import WORTH_A_NOTE
+
 from .abstention import abstention_steps, threshold_for
 from .config import CalibrationConfig
 from .evaluation import Evaluation, reliability_bins, risk_curve
@@ -15,7 +17,6 @@ from .temperature import TAU_RANGE
 
 BASELINES = (1.0, 0.5)
 FEW_QUESTIONS = 100
-WORTH_A_NOTE = 0.1  # the share of samples that are cut off, or empty
 
 
 @dataclass

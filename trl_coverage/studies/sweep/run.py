@@ -62,7 +62,7 @@ def run_sweep(config: SweepConfig, analyses: Sequence[Analysis] = ANALYSES) -> d
         with unless_it_fails(config, notes):
             start = find_baseline(config) if variety else None
 
-        shows_drift = start is not None and not config.samples_file and has_pairs(prompts)
+        shows_drift = start is not None and has_pairs(prompts)
         models = Models(config, notes, start) if (config.explores or shows_drift) and not config.server_url else None
         space = space_of(config, models, design) if config.explores and design else None
         if config.search and len(config.decoders) == 1:

@@ -11,7 +11,7 @@ from peft import AutoPeftModelForCausalLM
 from scipy import stats
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tests.support.commands import python, run, write_recipe
+from tests.support.commands import TWO_RANKS, python, run, write_recipe
 from tests.support.data import pairs, write_jsonl
 from tests.support.models import save_trained_adapter
 from tests.support.sweeps import QUESTIONS, result, sweep
@@ -90,8 +90,9 @@ def test_only_pairs_that_differ_in_their_last_turn_alone_are_read():
 
 def test_two_ranks_and_a_search_measure_the_same(tuned):
     alone = sweep(**tuned | {"output_dir": "alone"})["drift"]
-    launcher = ["-m", "torch.distributed.run", "--standalone", "--local_addr", "127.0.0.1", "--nproc_per_node", 2]
-    python(*launcher, "-m", "trl_coverage", "sweep", "--config", write_recipe("recipe.yaml", **tuned, blends=[0.5]))
+    python(
+        "-m", *TWO_RANKS, "-m", "trl_coverage", "sweep", "--config", write_recipe("recipe.yaml", **tuned, blends=[0.5])
+    )
     assert result()["drift"]["chosen"] == pytest.approx(alone["chosen"], abs=1e-5)
 
 

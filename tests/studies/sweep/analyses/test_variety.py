@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.support.answers import ANIMALS, OFF_TOPIC, as_rows
-from tests.support.commands import python, run, write_recipe
+from tests.support.commands import TWO_RANKS, python, run, write_recipe
 from tests.support.data import as_chat, completions, pairs, write_jsonl
 from tests.support.models import lora, save_tiny_model, save_trained_adapter
 from tests.support.sweeps import QUESTIONS, fails, lines, result, sweep, values
@@ -132,8 +132,7 @@ def test_a_baseline_without_a_chat_template_gets_the_tuned_model_s(keys, helpers
 
 def test_two_ranks_share_the_baseline_s_samples(keys, helpers):
     keys |= helpers | {"model_name_or_path": save_trained_adapter(keys["model_name_or_path"], "tuned")}
-    launcher = ["-m", "torch.distributed.run", "--standalone", "--local_addr", "127.0.0.1", "--nproc_per_node", 2]
-    python(*launcher, "-m", "trl_coverage", "sweep", "--config", write_recipe("recipe.yaml", **keys))
+    python("-m", *TWO_RANKS, "-m", "trl_coverage", "sweep", "--config", write_recipe("recipe.yaml", **keys))
     assert len([*Path("out/baseline").glob("*/samples*.jsonl")]) == 2
     assert result()["baseline"] == sweep(**keys | {"output_dir": "alone"})["baseline"]
 

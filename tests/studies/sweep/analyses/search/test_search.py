@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.support.collapsed import JUNK, LETTERS, cure_keys, save_constant_model, save_run
-from tests.support.commands import python, refusal, run, write_recipe
+from tests.support.commands import TWO_RANKS, python, refusal, run, write_recipe
 from tests.support.data import write_jsonl
 from tests.support.sweeps import lines, result, sweep
 from trl_coverage.errors import SetupError
@@ -251,8 +251,7 @@ def test_two_ranks_find_what_one_does():
     save_run()
     keys = cure_keys(search=True, temperatures=[0.7, 1, 1.4], batch_size=16)
     alone, recipe = sweep(**keys | {"output_dir": "alone/out"}), write_recipe("recipe.yaml", **keys, variety=False)
-    launch = ["torch.distributed.run", "--standalone", "--local_addr", "127.0.0.1", "--nproc_per_node", 2]
-    python("-m", *launch, "-m", "trl_coverage", "sweep", "--config", recipe)
+    python("-m", *TWO_RANKS, "-m", "trl_coverage", "sweep", "--config", recipe)
     assert any(Path("out/settings").glob("*/samples.rank1.jsonl"))
     assert [result()["search"][name] == alone["search"][name] for name in ("winner", "levers")] == [True, True]
 

@@ -1,7 +1,7 @@
 """Drift's place among a sweep's analyses. It is measured before them, since that takes the models."""
 
 from trl_coverage.core.drift import DRIFT_THRESHOLD
-from trl_coverage.core.intervals import Estimate
+from trl_coverage.report.text import interval
 from trl_coverage.report.types import Section, Table
 from trl_coverage.studies.sweep.types import Analysis, Sweep
 
@@ -15,13 +15,11 @@ class DriftAnalysis(Analysis[Drift]):
         return sweep.drift
 
     def section(self, result: Drift) -> Section:
-        headline = (
-            f"The fine-tune changed the chosen answers' log-probability by {_signed(result.chosen)} nats a token."
-        )
+        chosen, rejected = interval(result.chosen, "+.2f"), interval(result.rejected, "+.2f")
+        headline = f"The fine-tune changed the chosen answers' log-probability by {chosen} nats a token."
         if result.has_fallen:
             headline = f"The chosen answers fell. {headline} Below {DRIFT_THRESHOLD:g}, samples may suffer: read some."
-        row = [_signed(result.chosen), _signed(result.rejected)]
-        row += [f"{result.ranked_before:.1%}", f"{result.ranked_after:.1%}"]
+        row = [chosen, rejected, f"{result.ranked_before:.1%}", f"{result.ranked_after:.1%}"]
         caption = "A pair is ranked right where its chosen answer is the likelier a token."
         table = Table("", ["chosen", "rejected", "ranked right before", "after"], [row], caption)
         about = (
@@ -29,7 +27,3 @@ class DriftAnalysis(Analysis[Drift]):
             f"Up to {result.most_tokens} tokens of each answer were read."
         )
         return Section(self.key, [about], [table], headline=headline)
-
-
-def _signed(change: Estimate) -> str:
-    return f"{change.value:+.2f} [{change.low:+.2f}, {change.high:+.2f}]"

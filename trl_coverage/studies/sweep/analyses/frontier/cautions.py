@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from trl_coverage.core.intervals import Estimate
-
-WORTH_A_NOTE = 0.1  # as a share of the samples
+from trl_coverage.report.text import WORTH_A_NOTE
 
 
 def cautions(
